@@ -1,0 +1,1 @@
+"""Dyna-style reinforcement learning."""

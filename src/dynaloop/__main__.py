@@ -1,0 +1,3 @@
+from dynaloop.cli.app import main
+
+main()

@@ -1,0 +1,73 @@
+"""The commands. Each imports what it needs when it runs, which keeps `--help` quick."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from dynaloop.core.errors import DynaloopError
+
+app = App(
+    name="dynaloop",
+    help="Learn a model, improve a policy in it, and measure whether that helped.",
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+
+Overrides = Annotated[
+    tuple[str, ...],
+    Parameter(
+        name="--set", help="Change a setting: key=value. May be repeated.", show_default=False
+    ),
+]
+Out = Annotated[Path | None, Parameter(help="A new folder for the run. Default: under runs/.")]
+Json = Annotated[
+    bool,
+    Parameter(name="--json", help="Print one JSON document. The report is drawn only with --out."),
+]
+
+
+@app.command
+def run(
+    recipe: str, /, *, overrides: Overrides = (), out: Out = None, as_json: Json = False
+) -> None:
+    """Run a preset or a TOML recipe.
+
+    Args:
+        recipe: A preset's name (see `dynaloop presets`), a recipe file, or an earlier run's folder.
+    """
+    from dynaloop.cli.execute import execute
+    from dynaloop.experiments.recipe import load_recipe, parse_overrides
+
+    execute(load_recipe(recipe, parse_overrides(overrides)), Path(recipe).stem, out, as_json)
+
+
+@app.command
+def presets() -> None:
+    """List the presets that `dynaloop run` knows."""
+    from dynaloop.experiments.recipe import PRESETS, preset_names
+
+    for name in preset_names():
+        first_line = (PRESETS / f"{name}.toml").read_text().partition("\n")[0]
+        print(f"{name:22} {first_line.lstrip('# ')}")
+
+
+@app.command
+def report(folder: Path, /) -> None:
+    """Draw the HTML report of a run folder.
+
+    Args:
+        folder: The folder that a run wrote.
+    """
+    from dynaloop.cli.execute import write_report
+    from dynaloop.experiments.store import read_run
+
+    print(f"Report: {write_report(read_run(folder), folder)}")
+
+
+def main() -> None:
+    try:
+        app()
+    except DynaloopError as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,1 @@
+"""Dyna for continuous spaces."""

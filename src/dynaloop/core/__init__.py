@@ -1,0 +1,1 @@
+"""What every other layer shares: budget, contracts, errors, settings and storage."""

@@ -1,0 +1,101 @@
+"""Files that are written whole or not at all, and that hold data but never code."""
+
+import json
+import os
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from secrets import token_hex
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from dynaloop.core.errors import DynaloopError
+
+PathLike = str | os.PathLike[str]
+SAVE_FORMAT = 1
+
+
+def to_json(document: Any, indent: int | None = None) -> str:
+    """Strict JSON at full precision. NumPy values are welcome; NaN and infinity raise."""
+    return json.dumps(document, indent=indent, allow_nan=False, default=lambda v: v.tolist())
+
+
+def write_atomically(path: PathLike, content: bytes) -> None:
+    """Replace the file at `path` in one move, so that a crash leaves the old one intact."""
+    path = Path(path)
+    partial = path.parent / f".{path.name}.{token_hex(4)}.partial"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("xb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise DynaloopError(
+            f"Cannot write {path}: {error.strerror}. Choose another path, or free some space."
+        ) from error
+
+
+def read_text(path: PathLike, what: str, max_bytes: int) -> str:
+    """The text of a file that a user wrote. `what` names it in errors, such as "recipe"."""
+    try:
+        if Path(path).stat().st_size > max_bytes:
+            raise DynaloopError(
+                f"The {what} {path} is over {max_bytes:,} bytes. Check that it is the right file."
+            )
+        return Path(path).read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise DynaloopError(
+            f"Cannot read the {what} {path}: {error.strerror}. Check the path."
+        ) from error
+    except UnicodeDecodeError as error:
+        raise DynaloopError(f"The {what} {path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def _checksum(header: str, arrays: Mapping[str, np.ndarray]) -> str:
+    total = zlib.crc32(header.encode())
+    for name, array in sorted(arrays.items()):
+        total = zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), total)
+        total = zlib.crc32(array.reshape(-1).view(np.uint8).data, total)
+    return str(total)
+
+
+def pack(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> bytes:
+    """One safetensors file: the arrays, a JSON header with the format version, and a checksum."""
+    text = to_json({"format": SAVE_FORMAT, **header})
+    arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
+    return safetensors.numpy.save(arrays, {"dynaloop": text, "crc32": _checksum(text, arrays)})
+
+
+def damaged(path: PathLike, cause: object) -> DynaloopError:
+    return DynaloopError(
+        f"{path} is damaged, or is not a dynaloop save ({cause}). "
+        "Restore it from a copy, or train and save again."
+    )
+
+
+def unpack(path: PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The header and arrays of a file that `pack` made."""
+    if not Path(path).is_file():
+        raise DynaloopError(f"There is no save at {path}. Give the path that was passed to save().")
+    try:
+        with safetensors.safe_open(path, framework="numpy") as file:
+            metadata = file.metadata() or {}
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        header = json.loads(metadata["dynaloop"])
+        intact = metadata["crc32"] == _checksum(metadata["dynaloop"], arrays)
+        newer = header["format"] > SAVE_FORMAT
+    except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
+        raise damaged(path, error) from error
+    if newer:
+        raise DynaloopError(f"{path} was saved by a newer dynaloop. Upgrade dynaloop to open it.")
+    if not intact:
+        raise damaged(path, "its checksum does not match")
+    return header, arrays

@@ -1,0 +1,1 @@
+"""Measuring policies, and deciding whether one is better."""

@@ -1,0 +1,18 @@
+"""Whether a change helped. Only measured numbers may be passed here."""
+
+from typing import Literal
+
+from dynaloop.evaluate.intervals import Estimate
+
+Verdict = Literal["better", "worse", "cannot tell", "not yet tried"]
+
+
+def verdict(gain: Estimate | None) -> Verdict:
+    """Judge a measured gain over a baseline, where more is better."""
+    if gain is None:
+        return "not yet tried"
+    if gain.low is not None and gain.low > 0:
+        return "better"
+    if gain.high is not None and gain.high < 0:
+        return "worse"
+    return "cannot tell"

@@ -1,0 +1,90 @@
+"""Reading recipes: a preset or a TOML file, changed by `key=value` overrides."""
+
+import pkgutil
+import tomllib
+from collections.abc import Iterable, Mapping
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from dynaloop.core.errors import DynaloopError, unknown
+from dynaloop.core.settings import Settings
+from dynaloop.core.store import PathLike, read_text
+from dynaloop.experiments import kinds
+
+PRESETS = Path(__file__).with_name("presets")
+RECIPE_FORMAT = 1
+MAX_RECIPE_BYTES = 20_000_000
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in PRESETS.glob("*.toml"))
+
+
+def kind_module(kind: object, package: ModuleType = kinds) -> ModuleType:
+    """The module of `package` that handles one kind of recipe."""
+    names = [module.name.replace("_", "-") for module in pkgutil.iter_modules(package.__path__)]
+    if not isinstance(kind, str) or kind not in names:
+        raise unknown("kind of recipe", str(kind), names)
+    return import_module(f"{package.__name__}.{kind.replace('-', '_')}")
+
+
+def kind_of(recipe: Settings) -> str:
+    return type(recipe).__module__.rpartition(".")[2].replace("_", "-")
+
+
+def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
+    """`key=value` pairs, each value read as TOML, or else as a bare word."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (key and equals):
+            raise DynaloopError(f"Cannot read --set {assignment!r}. Write it as key=value.")
+        # Left as a word, Python's spelling False would count as true.
+        literal = text.lower() if text.lower() in ("true", "false") else text
+        try:
+            overrides[key] = tomllib.loads(f"value = {literal}")["value"]
+        except tomllib.TOMLDecodeError:
+            overrides[key] = text
+    return overrides
+
+
+def build_recipe(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> Settings:
+    """Validate a recipe. A dotted key in `overrides` reaches into a table."""
+    values = dict(values)
+    for dotted, value in overrides.items():
+        *tables, key = dotted.split(".")
+        table = values
+        for name in tables:
+            if not isinstance(table.setdefault(name, {}), dict):
+                raise DynaloopError(f"Cannot set {dotted}: {name} is not a table. Set {name}.")
+            table[name] = dict(table[name])  # copied, to leave the caller's alone
+            table = table[name]
+        table[key] = value
+    if values.pop("format", RECIPE_FORMAT) != RECIPE_FORMAT:
+        raise DynaloopError("The recipe has an unknown format. Upgrade dynaloop to run it.")
+    if "kind" not in values:
+        raise DynaloopError('The recipe does not say its kind. Add a line such as kind = "train".')
+    return kind_module(values.pop("kind")).Recipe.checked(values)
+
+
+def load_recipe(source: PathLike, overrides: Mapping[str, Any]) -> Settings:
+    """The recipe that a preset's name or a TOML file's path stands for."""
+    path = Path(source)
+    if str(source) in preset_names():
+        path = PRESETS / f"{source}.toml"
+    elif path.is_dir():
+        path /= "recipe.toml"
+    elif not path.suffix and not path.exists():
+        raise unknown("preset", str(source), preset_names())
+    try:
+        values = tomllib.loads(read_text(path, "recipe", MAX_RECIPE_BYTES))
+    except tomllib.TOMLDecodeError as error:
+        raise DynaloopError(f"{path} is not valid TOML: {error}. Correct that line.") from error
+    if ":" in str(values.get("env")) and "env" not in overrides:
+        raise DynaloopError(
+            f"{path} names Python code, {values['env']!r}, and a recipe may not run code. "
+            "If you trust it, give the same name on the command line: --set env=NAME."
+        )
+    return build_recipe(values, overrides)

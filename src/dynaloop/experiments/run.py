@@ -1,0 +1,21 @@
+"""Running a recipe."""
+
+from dynaloop.core.contracts import Progress, no_progress
+from dynaloop.core.settings import Settings
+from dynaloop.experiments.recipe import kind_module, kind_of
+from dynaloop.experiments.result import Result
+
+RESULT_FORMAT = 1
+
+
+def run_recipe(recipe: Settings, progress: Progress = no_progress) -> Result:
+    """Run a validated recipe. The summary gains its format, kind and recipe."""
+    kind = kind_of(recipe)
+    result: Result = kind_module(kind).run(recipe, progress)
+    result.summary = {
+        "format": RESULT_FORMAT,
+        "kind": kind,
+        "recipe": recipe.model_dump(mode="json", exclude_none=True),
+        **result.summary,
+    }
+    return result

@@ -1,0 +1,1 @@
+"""One module per `kind` of recipe, each with `page(summary, details)`."""

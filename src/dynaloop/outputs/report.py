@@ -1,0 +1,47 @@
+"""A page as one self-contained HTML file."""
+
+from base64 import b64encode
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+from markupsafe import Markup
+from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
+
+from dynaloop.experiments.result import Result
+from dynaloop.experiments.store import recipe_text
+from dynaloop.outputs.page import SERIES, Plot, page_for
+
+STYLE: dict[Any, Any] = {
+    "axes.prop_cycle": cycler(color=SERIES),
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlesize": 10,
+    "font.size": 9.5,
+    "legend.frameon": False,
+    "svg.hashsalt": "dynaloop",  # the same result gives the same file
+    "text.parse_math": False,  # a user's label with a $ in it stays text
+}
+
+
+def plot_svg(plot: Plot) -> bytes:
+    image = BytesIO()
+    with matplotlib.rc_context(STYLE):
+        figure = Figure(figsize=plot.size, layout="constrained")
+        plot.draw(figure)
+        figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
+    return image.getvalue()
+
+
+def report_html(result: Result) -> bytes:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters["svg_base64"] = lambda plot: Markup(b64encode(plot_svg(plot)).decode())
+    template = environment.get_template("report.html.jinja")
+    return template.render(page=page_for(result), recipe=recipe_text(result)).encode()

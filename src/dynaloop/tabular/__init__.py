@@ -1,0 +1,1 @@
+"""Dyna for discrete spaces, compiled with Numba."""

@@ -1,0 +1,1 @@
+"""Built-in worlds, and adapters for Gymnasium environments."""
