@@ -3,12 +3,20 @@
 from importlib import import_module
 from typing import Any
 
+import gymnasium
+
 # Public names load on first use, so that importing dynaloop loads neither Numba nor JAX.
 _MODULE_OF = {
     "Budget": "core.budget",
     "DynaloopError": "core.errors",
+    "QuadraticCost": "control.cost",
+    "Transitions": "data.transitions",
+    "collect": "control.rollout",
+    "compare": "experiments.compare",
 }
 __all__ = list(_MODULE_OF)
+
+gymnasium.register("dynaloop/Cart-v0", "dynaloop.worlds.cart:CartEnv", max_episode_steps=20)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,48 @@
+"""The cart experiment at several horizons, drags and collections, at matched update counts."""
+
+from dataclasses import asdict
+from itertools import product
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from dynaloop.core.budget import Budget
+from dynaloop.core.contracts import Progress
+from dynaloop.core.errors import DynaloopError
+from dynaloop.core.settings import Settings
+from dynaloop.experiments.kinds import cart
+from dynaloop.experiments.result import Result
+
+Some = Field(min_length=1, max_length=20)
+SWEPT = {"quadratic_drags": "quadratic_drag", "collections": "collection", "horizons": "horizon"}
+
+
+class Recipe(Settings):
+    """Every combination of the three lists. The table `cart` holds settings common to all."""
+
+    horizons: Annotated[tuple[int, ...], Some] = (5, 15)
+    quadratic_drags: Annotated[tuple[float, ...], Some] = (0.0, 0.6)
+    collections: Annotated[tuple[Literal["broad", "gentle"], ...], Some] = ("broad", "gentle")
+    updates: int = 40
+    resolution: float = 0.0
+    cart: dict[str, Any] = Field(default_factory=dict)
+
+
+def run(recipe: Recipe, progress: Progress) -> Result:
+    common = {"updates": recipe.updates, "resolution": recipe.resolution}
+    for own, name in (SWEPT | {name: name for name in common}).items():
+        if name in recipe.cart:
+            raise DynaloopError(f"cart.{name} would be overridden. Set {own} instead.")
+    cases = [
+        dict(zip(SWEPT.values(), values, strict=True))
+        for values in product(*(getattr(recipe, name) for name in SWEPT))
+    ]
+    recipes = [cart.Recipe.checked(recipe.cart | common | case) for case in cases]
+    rows: list[dict[str, Any]] = []
+    totals: dict[str, Budget] = {}
+    for case, each in zip(cases, recipes, strict=True):
+        _, comparison = cart.compare_on_cart(each, lambda *_: progress(len(rows), len(cases)))
+        rows.append(case | cart.summarise(comparison))
+        for name, spent in comparison.budget.items():
+            totals[name] = totals.get(name, Budget()) + spent
+    return Result({"cases": rows, "budget": {name: asdict(each) for name, each in totals.items()}})
