@@ -1,6 +1,6 @@
 """What a result cost, counted where the steps happen."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 
 @dataclass
@@ -18,4 +18,4 @@ class Budget:
     evaluation: int = 0
 
     def __add__(self, other: "Budget") -> "Budget":
-        return Budget(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+        return Budget(**{kind: steps + vars(other)[kind] for kind, steps in vars(self).items()})

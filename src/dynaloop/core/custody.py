@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 
 def layers(env: gym.Env) -> Iterator[gym.Env]:
@@ -15,6 +16,14 @@ def layers(env: gym.Env) -> Iterator[gym.Env]:
         yield env
         env = env.env
     yield env
+
+
+def bare_world(env: gym.Env) -> gym.Env | None:
+    """The environment inside, unless something but a time limit changes how it behaves."""
+    *wrappers, world = every = list(layers(env))
+    harmless = all(type(w) in (OrderEnforcing, PassiveEnvChecker, TimeLimit) for w in wrappers)
+    patched = any("step" in vars(layer) or "reset" in vars(layer) for layer in every)
+    return world if harmless and not patched else None
 
 
 def take_custody(env: gym.Env) -> None:
@@ -28,5 +37,14 @@ def fingerprint(env: gym.Env) -> list[Any]:
     return [
         None if generator is None else generator.bit_generator.state,
         vars(env.unwrapped).get("_dynaloop_users"),
-        *(vars(layer).get("_elapsed_steps") for layer in layers(env)),
+        *(wrapper._elapsed_steps for wrapper in time_limits(env)),
     ]
+
+
+def time_limits(env: gym.Env) -> list[Any]:
+    return [layer for layer in layers(env) if isinstance(layer, TimeLimit)]
+
+
+def time_limit(env: gym.Env) -> int | None:
+    """The most steps that an episode may take, if a wrapper limits them."""
+    return min((wrapper._max_episode_steps for wrapper in time_limits(env)), default=None)

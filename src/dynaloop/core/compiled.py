@@ -1,0 +1,93 @@
+"""How dynaloop compiles with Numba, and the random numbers that compiled code draws.
+
+Compiled code neither allocates nor checks bounds: Python does both before it calls a kernel.
+"""
+
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.core import cgutils
+from numba.extending import intrinsic, register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Record = Any
+"""One element of a NumPy record array, whose fields compiled code reads as attributes."""
+
+# Casts for indices. Numba needs a variable to keep one type, and indexes faster when unsigned.
+signed = cast(Callable[[Any], int], np.int64)
+unsigned = cast(Callable[[Any], int], np.uint32)
+
+# Without Numba's runtime, passing arrays between functions costs no atomic reference counts.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_SOURCES = sorted(
+    path
+    for layer in ("core", "tabular")
+    for path in Path(__file__).parents[1].glob(f"{layer}/*.py")
+)
+_SOURCE_HASH = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It is cached on disk and releases the GIL."""
+    # Numba notices edits to a kernel's own file only. It names the cache after this attribute.
+    function.__qualname__ += f"_{_SOURCE_HASH:08x}"
+    return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """Compile a function into the kernels that call it."""
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+@intrinsic
+def _copy_to_stack(typing_context: Any, array: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        copy = context.make_array(array)(context, builder, arguments[0])
+        slot = cgutils.alloca_once(builder, copy.data.type.pointee)
+        slot.align = 8
+        one = context.get_constant(numba.intp, 1)
+        cgutils.raw_memcpy(builder, slot, copy.data, one, array.dtype.size)
+        copy.data = slot
+        return copy._getvalue()
+
+    return array(array), generate
+
+
+copy_to_stack = cast(Callable[[np.ndarray], np.ndarray], _copy_to_stack)
+"""A private copy of a one-record array, whose fields the compiler can then keep in registers."""
+
+
+@inlined
+def scramble(bits: np.uint64) -> np.uint64:
+    """SplitMix64's output function (Steele, Lea and Flood, 2014)."""
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+@inlined
+def random_bits(owner: Record) -> np.uint64:
+    """The next 64 bits of the stream whose whole state is the counter `owner.random`."""
+    owner.random += np.uint64(0x9E3779B97F4A7C15)
+    return scramble(owner.random)
+
+
+@inlined
+def cheap_next(bits: np.uint64) -> np.uint64:
+    """More bits for `below` in a tight loop: one congruential step (Steele and Vigna, 2022)."""
+    return bits * np.uint64(0xD1342543DE82EF95) + np.uint64(1)
+
+
+@inlined
+def below(bits: np.uint64, count: int) -> int:
+    """Random bits as an index under `count`, by multiplication: division is slow."""
+    return signed((bits >> np.uint64(32)) * np.uint64(count) >> np.uint64(32))
+
+
+@inlined
+def random_fraction(owner: Record) -> float:
+    return signed(random_bits(owner) >> np.uint64(11)) * 2.0**-53

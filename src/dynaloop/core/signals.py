@@ -1,0 +1,48 @@
+"""Reading what a Gymnasium environment sends: rewards and action masks."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from dynaloop.core.custody import layers
+from dynaloop.core.errors import DynaloopError
+
+MAX_REWARD = 1e100  # leaves room to sum and square returns without overflow
+
+
+def checked_reward(reward: Any) -> float:
+    try:
+        value = float(reward.item() if isinstance(reward, np.ndarray) else reward)
+        if -MAX_REWARD <= value <= MAX_REWARD:
+            return value
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise DynaloopError(
+        f"The reward was {reward!r:.80}, and must be one finite number, of size at most "
+        f"{MAX_REWARD:g} and not NaN. Correct the environment's step()."
+    )
+
+
+def mask_reader(env: gym.Env) -> Callable[[Mapping[str, Any]], Any]:
+    """A function from `info` to the current action mask, or to None where there is none.
+
+    Gymnasium puts the mask in `info`; sb3-contrib's convention is an `action_masks` method.
+    """
+    for layer in layers(env):
+        if callable(method := getattr(layer, "action_masks", None)):
+            return lambda info: method()
+    return lambda info: info.get("action_mask")
+
+
+def require_single_env(env: Any) -> None:
+    if isinstance(env, gym.vector.VectorEnv) or hasattr(env, "num_envs"):
+        raise DynaloopError(
+            "This is a vector environment, whose automatic resets are not real transitions. "
+            "Pass one environment, as gym.make() gives."
+        )
+    if not isinstance(env, gym.Env):
+        raise DynaloopError(
+            f"{env!r:.80} is not a Gymnasium environment. Pass one, as gym.make() gives."
+        )

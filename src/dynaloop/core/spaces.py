@@ -1,0 +1,159 @@
+"""Discrete Gymnasium spaces as whole numbers: each element has one key, counting from 0."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+from dynaloop.core.errors import DynaloopError
+
+_MISFIT = (TypeError, ValueError, KeyError, IndexError, OverflowError)
+
+
+def _parts(space: gym.Space) -> dict[Any, gym.Space] | None:
+    """The subspaces of a Tuple or a Dict. Names are sorted, so their order does not matter."""
+    if isinstance(space, spaces.Dict):
+        return dict(sorted(space.spaces.items(), key=lambda item: str(item[0])))
+    return dict(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else None
+
+
+def is_discrete(space: gym.Space) -> bool:
+    if (parts := _parts(space)) is not None:
+        return all(map(is_discrete, parts.values()))
+    return isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
+
+
+def describe(space: gym.Space) -> dict[str, Any]:
+    """A discrete space as JSON. Spaces with the same elements have the same description."""
+    if (parts := _parts(space)) is not None:
+        described = [[name, describe(part)] for name, part in parts.items()]
+        return {"type": "Dict" if isinstance(space, spaces.Dict) else "Tuple", "parts": described}
+    if isinstance(space, spaces.Discrete):
+        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+    if isinstance(space, spaces.MultiDiscrete):
+        return {"type": "MultiDiscrete", "n": space.nvec.tolist(), "start": space.start.tolist()}
+    return {"type": "MultiBinary", "shape": list(space.shape or ())}
+
+
+def rebuild(description: Mapping[str, Any]) -> gym.Space:
+    """The space that `describe` described."""
+    match description["type"]:
+        case "Dict":
+            return spaces.Dict({name: rebuild(part) for name, part in description["parts"]})
+        case "Tuple":
+            return spaces.Tuple([rebuild(part) for _, part in description["parts"]])
+        case "Discrete":
+            return spaces.Discrete(description["n"], start=description["start"])
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(description["n"], start=description["start"])
+    return spaces.MultiBinary(description["shape"])
+
+
+class Codec:
+    """Numbers the elements of a discrete space in row-major order.
+
+    Keys are Python integers, so a space may have any number of elements.
+    """
+
+    def __init__(self, space: gym.Space, role: str) -> None:
+        if not is_discrete(space):
+            raise DynaloopError(
+                f"The {role} space {space} is not discrete. Tabular agents take Discrete, "
+                "MultiDiscrete and MultiBinary spaces, and Tuples and Dicts of those. "
+                f"Wrap the environment to make its {role}s discrete."
+            )
+        self.space, self.role = space, role
+        self.is_scalar = isinstance(space, spaces.Discrete)
+        self._parts = {name: Codec(part, role) for name, part in (_parts(space) or {}).items()}
+        self._starts: list[int] = []
+        if isinstance(space, spaces.Discrete):
+            self.radices, self._starts = [int(space.n)], [int(space.start)]
+        elif isinstance(space, spaces.MultiDiscrete):
+            self.radices, self._starts = space.nvec.ravel().tolist(), space.start.ravel().tolist()
+        elif isinstance(space, spaces.MultiBinary):
+            self.radices = [2] * math.prod(space.shape)
+            self._starts = [0] * len(self.radices)
+        else:
+            self.radices = [part.size for part in self._parts.values()]
+        self.size: int = math.prod(self.radices)
+
+    def encode(self, element: Any) -> int:
+        try:
+            return self._key(element)
+        except _MISFIT:
+            raise DynaloopError(
+                f"The {self.role} {element!r:.200} is outside the {self.role} space {self.space}. "
+                f"Correct the {self.role}, or declare a space that holds it."
+            ) from None
+
+    def _key(self, element: Any) -> int:
+        if type(element) is int and self.is_scalar:
+            if 0 <= (key := element - self._starts[0]) < self.size:
+                return key
+            raise ValueError
+        key = 0
+        if not self._starts:
+            if len(element) != len(self._parts):
+                raise ValueError
+            for name, part in self._parts.items():
+                key = key * part.size + part._key(element[name])
+            return key
+        array = np.asarray(element)
+        if array.shape != self.space.shape:
+            raise ValueError
+        for value, start, radix in zip(
+            array.ravel().tolist(), self._starts, self.radices, strict=True
+        ):
+            digit = int(value) - start
+            if digit + start != value or not 0 <= digit < radix:
+                raise ValueError
+            key = key * radix + digit
+        return key
+
+    def decode(self, key: int) -> Any:
+        if self.is_scalar:
+            return key + self._starts[0]
+        digits: list[int] = []
+        for radix in reversed(self.radices):
+            key, digit = divmod(key, radix)
+            digits.append(digit)
+        digits.reverse()
+        if self._starts:
+            array = np.add(digits, self._starts).astype(self.space.dtype)
+            return array.reshape(self.space.shape or ())
+        parts = {
+            name: part.decode(digit)
+            for (name, part), digit in zip(self._parts.items(), digits, strict=True)
+        }
+        return parts if isinstance(self.space, spaces.Dict) else tuple(parts.values())
+
+    def encode_any(self, elements: Any) -> int | list[int]:
+        """The key of one element, or the keys of a batch: a list, or as vector envs give it."""
+        try:
+            return self.encode(elements)
+        except DynaloopError as error:
+            try:
+                return self._batch_keys(elements)
+            except _MISFIT:
+                raise error from None
+
+    def _batch_keys(self, batch: Any) -> list[int]:
+        if self._starts or not isinstance(batch, tuple | Mapping):
+            return [self._key(element) for element in batch]
+        if len(batch) != len(self._parts):
+            raise ValueError
+        first, *others = self._parts.items()
+        keys = first[1]._batch_keys(batch[first[0]])
+        for name, part in others:
+            digits = part._batch_keys(batch[name])
+            keys = [key * part.size + digit for key, digit in zip(keys, digits, strict=True)]
+        return keys
+
+    def decode_batch(self, keys: Sequence[int]) -> Any:
+        """Elements stacked the way vector environments take them."""
+        empty: Any = create_empty_array(self.space, len(keys))
+        return concatenate(self.space, map(self.decode, keys), empty) if keys else empty
