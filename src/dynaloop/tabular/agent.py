@@ -1,0 +1,315 @@
+"""The public face of every tabular agent."""
+
+from collections.abc import Mapping
+from secrets import randbits
+from typing import Any, ClassVar, Self
+
+import gymnasium as gym
+import numpy as np
+
+from dynaloop.core import spaces, store
+from dynaloop.core.budget import Budget
+from dynaloop.core.contracts import Episodes, Progress, no_progress
+from dynaloop.core.errors import DynaloopError
+from dynaloop.core.mdp import MDP
+from dynaloop.core.seeds import derive_seed
+from dynaloop.core.settings import whole_number
+from dynaloop.core.signals import checked_reward, require_single_env
+from dynaloop.core.spaces import Codec
+from dynaloop.core.table_env import NEVER
+from dynaloop.tabular import kernels, saving, tables
+from dynaloop.tabular.beliefs import LearnedModel, require_small
+from dynaloop.tabular.custom import CustomPlanner
+from dynaloop.tabular.drivers import Driver, Step
+from dynaloop.tabular.memory import Memory
+from dynaloop.tabular.predictor import Predictor
+from dynaloop.tabular.settings import TabularSettings
+
+_STRUCTURE = ("model", "search_control", "expected", "initial_value")
+_PLANNING_SLICE = 100_000
+
+
+class TabularAgent:
+    """Learns in a world whose observations and actions are discrete.
+
+    Args:
+        env: Where `learn` acts. For a loop of your own, the two spaces are enough.
+        seed: The same seed gives the same run. By default one is drawn, and kept in `seed`.
+        given_model: An `MDP` to plan with, in place of a learned one.
+        settings: The fields of this agent's `Settings`.
+    """
+
+    name: ClassVar[str]
+    Settings: ClassVar[type[TabularSettings]]
+    usual_steps = 50_000  # what `dynaloop train` spends unless told
+    usual_episodes = 200
+
+    def __init__(
+        self,
+        env: gym.Env | None = None,
+        *,
+        seed: int | None = None,
+        observation_space: gym.Space | None = None,
+        action_space: gym.Space | None = None,
+        given_model: MDP | None = None,
+        **settings: Any,
+    ) -> None:
+        if env is not None:
+            require_single_env(env)
+            observation_space, action_space = env.observation_space, env.action_space
+        if observation_space is None or action_space is None:
+            raise DynaloopError(
+                "The agent has no spaces. Pass env, or observation_space and action_space."
+            )
+        self.env, self.observation_space, self.action_space = env, observation_space, action_space
+        self.seed = randbits(63) if seed is None else whole_number("seed", seed)
+        self._own_parts = {
+            part: settings.pop(part)
+            for part in ("model", "search_control")
+            if part in self.Settings.model_fields and not isinstance(settings.get(part, ""), str)
+        }
+        self._settings = self.Settings.checked(settings)
+        self._model_is_given = given_model is not None
+        self.memory = Memory(
+            Codec(observation_space, "observation"),
+            Codec(action_space, "action"),
+            self._parameters(self._settings) | {"random": derive_seed(self.seed, "agent")},
+        )
+        if given_model is not None:
+            self.memory.adopt(given_model)
+        self._step: Step = self._planner()
+        self._budget = Budget()
+        self._predictor = Predictor(self.memory, self.seed)
+        use_masks = self._settings.action_masks
+        self._driver = None if env is None else Driver(env, self.memory, self.seed, use_masks)
+
+    def _parameters(self, settings: TabularSettings) -> dict[str, Any]:
+        parameters = settings.parameters()
+        if self._model_is_given:
+            if parameters.get("search_control") == tables.SWEEPING:
+                raise DynaloopError(
+                    "Sweeping works backwards from what the model learns, and a given model "
+                    "learns nothing. Use another search_control, or dynaloop.solve(model, gamma)."
+                )
+            parameters |= {"model": tables.GIVEN, "direct": not parameters.get("expected", False)}
+        if self._own_parts:
+            if parameters["search_control"] != tables.UNIFORM and "search_control" not in (
+                self._own_parts
+            ):
+                raise DynaloopError(
+                    "Only uniform search control can work with your own model. "
+                    "Use it, or pass your own search_control too."
+                )
+            if "model" in self._own_parts and parameters.get("planning_kappa"):
+                raise DynaloopError(
+                    "Your own model's rewards get no bonus in planning. Use bonus='acting'."
+                )
+            parameters |= {"planning_steps": 0, "search_control": tables.UNIFORM}
+        return parameters
+
+    def _planner(self) -> Step:
+        if not self._own_parts:
+            return kernels.observe_then_act
+        parts = self._own_parts
+        updates = self._settings.parameters()["planning_steps"]
+        return CustomPlanner(self.memory, parts.get("model"), parts.get("search_control"), updates)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(seed={self.seed}, {self._settings})"
+
+    @property
+    def settings(self) -> TabularSettings:
+        return self._settings
+
+    def configure(self, **changes: Any) -> Self:
+        """Change settings in mid-run, such as epsilon. The choice of parts cannot change."""
+        settings = self.Settings.checked(dict(self._settings) | changes)
+        old, new = self._parameters(self._settings), self._parameters(settings)
+        if any(old.get(name) != new.get(name) for name in _STRUCTURE) or "action_masks" in changes:
+            raise DynaloopError(
+                f"Changing {', '.join(changes)} would change the agent's parts. Make a new agent."
+            )
+        self.memory.set_parameters(dict.fromkeys(tables.PARAMETERS, 0) | new)
+        self._settings = settings
+        self._step = self._planner()
+        self._predictor.forget()
+        return self
+
+    @property
+    def budget(self) -> Budget:
+        self._budget.real = self.memory.count("real")
+        self._budget.imagined = self.memory.count("imagined")
+        return self._budget
+
+    @property
+    def episodes(self) -> Episodes:
+        log = self.memory.tables.episodes[: self.memory.count("episodes")]
+        return Episodes(log["end_step"].copy(), log["length"].copy(), log["total_reward"].copy())
+
+    def learn(
+        self,
+        total_timesteps: int,
+        *,
+        episodes: int | None = None,
+        progress: Progress = no_progress,
+    ) -> Self:
+        """Take exactly this many more real steps, or fewer if `episodes` more end first."""
+        steps = whole_number("total_timesteps", total_timesteps)
+        episodes = NEVER if episodes is None else whole_number("episodes", episodes)
+        if self._driver is None:
+            raise DynaloopError(
+                "This agent has no environment to learn in. Pass one: dynaloop.load(path, env=env)."
+            )
+        self._driver.learn(steps, episodes, self._step, progress)
+        return self
+
+    def plan(self, updates: int) -> Self:
+        """Make this many planning updates without taking a real step."""
+        left, memory = whole_number("updates", updates), self.memory
+        if self._own_parts or not memory.count("tried"):
+            raise DynaloopError(
+                "plan() needs a built-in model that knows something. Call learn() or observe() "
+                "first, or pass given_model."
+            )
+        for done in range(0, left, _PLANNING_SLICE):
+            kernels.plan(memory.tables, memory.queue, min(left - done, _PLANNING_SLICE))
+        return self
+
+    def _mask(self, mask: Any) -> Any:
+        return mask if self._settings.action_masks else None
+
+    def act(self, observation: Any, action_mask: Any = None) -> Any:
+        """The action to try next, exploration included. Report what happens to `observe`."""
+        memory = self.memory
+        memory.reserve(1)
+        row = memory.enter(memory.states.encode(observation), self._mask(action_mask))
+        parts = memory.tables, memory.queue, memory.tree
+        return memory.actions.decode(self._step(*parts, 0, 0, 0.0, row, False, False, True))
+
+    def observe(
+        self,
+        observation: Any,
+        action: Any,
+        reward: float,
+        next_observation: Any,
+        terminated: bool,
+        truncated: bool,
+        next_action_mask: Any = None,
+    ) -> None:
+        """Learn from one real step."""
+        memory = self.memory
+        key, next_key = memory.states.encode(observation), memory.states.encode(next_observation)
+        index, reward = memory.actions.encode(action), checked_reward(reward)
+        memory.reserve(1)
+        row = memory.enter(key)
+        next_row = memory.enter(next_key, None if terminated else self._mask(next_action_mask))
+        parts = memory.tables, memory.queue, memory.tree
+        self._step(*parts, row, index, reward, next_row, bool(terminated), bool(truncated), False)
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        action_masks: Any = None,
+    ) -> tuple[Any, Any]:
+        """The action for one observation or for a batch, and `state` unchanged. Never learns.
+
+        With `deterministic`, an observation always gets the same greedy action; without it,
+        the policy is epsilon-greedy.
+        """
+        memory, masks = self.memory, self._mask(action_masks)
+        keys, choose = memory.states.encode_any(observation), self._predictor.choose
+        if isinstance(keys, int):
+            return memory.actions.decode(choose(keys, masks, deterministic)), state
+        if masks is None:
+            masks = [None] * len(keys)
+        elif len(masks) != len(keys):
+            raise DynaloopError("The batch needs one action mask for each observation. Give them.")
+        actions = [choose(key, mask, deterministic) for key, mask in zip(keys, masks, strict=True)]
+        return memory.actions.decode_batch(actions), state
+
+    @property
+    def model(self) -> LearnedModel:
+        return LearnedModel(self.memory)
+
+    def q_values(self, observation: Any) -> np.ndarray:
+        """Q for each action, in row-major order. A masked action has minus infinity."""
+        return self._q(self.memory.find(self.memory.states.encode(observation)))
+
+    def _q(self, rows: Any) -> np.ndarray:
+        t = self.memory.tables
+        q = np.where(np.expand_dims(rows, -1) > 0, t.q[rows], self.memory.count("initial_value"))
+        return np.where(t.blocked[rows], -np.inf, q)
+
+    @property
+    def q_table(self) -> np.ndarray:
+        """A copy of Q as states by actions, both in row-major order."""
+        return self._q(self._all_rows("The Q table", "q_values(observation)"))
+
+    @property
+    def policy_is_a_table(self) -> bool:
+        """False for an agent that searches before each action, which makes `greedy_policy` dear."""
+        return not self._predictor.searches
+
+    def greedy_policy(self) -> np.ndarray:
+        """For each row of `q_table`, the column of the action that `predict` would choose."""
+        return self._predictor.choose_everywhere(self._all_rows("The policy", "predict()"))
+
+    def policy_summary(self) -> tuple[list[int], np.ndarray, np.ndarray]:
+        """Each state that it has acted in, by number, with its value and its greedy action."""
+        return self._predictor.summary()
+
+    def _all_rows(self, what: str, instead: str) -> np.ndarray:
+        require_small(self.memory, what, instead)
+        return self.memory.all_rows()
+
+    def to_bytes(self) -> bytes:
+        header = {
+            "agent": self.name,
+            "seed": self.seed,
+            "settings": self._settings.model_dump(),
+            "observation_space": spaces.describe(self.observation_space),
+            "action_space": spaces.describe(self.action_space),
+            "evaluation_steps": self._budget.evaluation,
+            "model_is_given": self._model_is_given,
+            "own_parts": sorted(self._own_parts),
+        }
+        return store.pack(header, saving.to_arrays(self.memory))
+
+    def save(self, path: store.PathLike) -> None:
+        """Write the agent to one file, at exactly this path."""
+        store.write_atomically(path, self.to_bytes())
+
+    @classmethod
+    def restore(
+        cls,
+        header: Mapping[str, Any],
+        arrays: Mapping[str, np.ndarray],
+        env: gym.Env | None,
+        **own_parts: Any,
+    ) -> Self:
+        """The agent that `to_bytes` packed. Use `dynaloop.load`."""
+        saved = {role: header[role] for role in ("observation_space", "action_space")}
+        if env is not None:
+            require_single_env(env)
+            for role, description in saved.items():
+                space = getattr(env, role)
+                if not spaces.is_discrete(space) or spaces.describe(space) != description:
+                    raise DynaloopError(
+                        f"The save is for the {role} {spaces.rebuild(description)}, but this "
+                        f"environment has {space}. Load it with the environment it was trained in."
+                    )
+            if missing := set(header["own_parts"]) - set(own_parts):
+                raise DynaloopError(
+                    f"The agent planned with your own {' and '.join(sorted(missing))}, and code is "
+                    "never saved. Pass it to load() again by that name, or leave out env."
+                )
+        rebuilt: dict[str, Any] = {role: spaces.rebuild(saved[role]) for role in saved}
+        agent = cls(env, seed=header["seed"], **rebuilt, **(header["settings"] | own_parts))
+        agent._model_is_given = bool(header["model_is_given"])
+        agent.memory.set_parameters(agent._parameters(agent._settings))
+        agent._budget.evaluation = int(header["evaluation_steps"])
+        saving.restore(agent.memory, arrays)
+        return agent

@@ -1,0 +1,104 @@
+"""Reading the learned model: its outcomes, the MDP they make, and that MDP's best policy."""
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dynaloop.core.errors import DynaloopError
+from dynaloop.core.mdp import MDP
+from dynaloop.core.solver import action_values, solve
+from dynaloop.tabular.memory import MAX_DENSE_STATES, Memory
+
+
+class Outcome(NamedTuple):
+    """One entry of p(s', r | s, a), and the number of real steps behind it."""
+
+    next_observation: Any
+    reward: float
+    terminated: bool
+    probability: float
+    times_seen: float
+
+
+def live_outcomes(memory: Memory) -> tuple[np.ndarray, np.ndarray]:
+    """The OUTCOME records that the model now believes in, and the probability of each."""
+    outcomes = memory.tables.outcomes[: memory.count("outcomes")]
+    outcomes = outcomes[outcomes["count"] > 0]
+    totals = memory.tables.pairs["count"][outcomes["row"], outcomes["action"]]
+    return outcomes, outcomes["count"] / totals
+
+
+def require_small(memory: Memory, what: str, instead: str) -> None:
+    if memory.states.size > MAX_DENSE_STATES:
+        raise DynaloopError(
+            f"{what} would have over {MAX_DENSE_STATES:,} states, one for every observation. "
+            f"Use {instead} for the observations that you need."
+        )
+
+
+def _as_mdp(memory: Memory, state_of_row: np.ndarray, n_states: int) -> MDP:
+    outcomes, probability = live_outcomes(memory)
+    return MDP.from_outcomes(
+        n_states,
+        memory.actions.size,
+        state=state_of_row[outcomes["row"]],
+        action=outcomes["action"],
+        next_state=state_of_row[outcomes["next_row"]],
+        probability=probability,
+        reward=outcomes["reward"],
+        terminated=outcomes["continues"] == 0,
+        start=state_of_row[memory.count("start_row")],
+    )
+
+
+def planned_values(memory: Memory) -> np.ndarray:
+    """Q for each row, from solving the model exactly and with no exploration bonus.
+
+    Untried actions get minus infinity: nothing measured speaks for them.
+    """
+    rows, gamma = memory.count("states"), min(memory.count("gamma"), 1 - 1e-4)
+    mdp = _as_mdp(memory, np.arange(rows), rows)
+    allowed = ~memory.tables.blocked[:rows].ravel()[mdp.pairs()]
+    kept_before = np.append(0, allowed.cumsum()).astype(np.uint32)
+    # Where nothing has been tried, assume that steps go on costing what they have on average.
+    unexplored = ~(mdp.available & ~memory.tables.blocked[:rows]).any(axis=1)
+    average = mdp.reward @ mdp.probability / max(mdp.available.sum(), 1)
+    beyond = gamma * min(average, 0) / (1 - gamma) * (unexplored[mdp.next_state] & ~mdp.terminated)
+    mdp = mdp._replace(
+        offsets=kept_before[mdp.offsets],
+        next_state=mdp.next_state[allowed],
+        probability=mdp.probability[allowed],
+        reward=(mdp.reward + beyond)[allowed],
+        terminated=mdp.terminated[allowed],
+    )
+    # Far from any reward, values are tiny and must still be told apart.
+    tolerance = 1e-12 * np.abs(mdp.reward).max(initial=0)
+    return action_values(mdp, solve(mdp, gamma, tolerance=tolerance).values, gamma)
+
+
+class LearnedModel:
+    """A read-only view of what an agent believes about its world."""
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+
+    def outcomes(self, observation: Any, action: Any) -> list[Outcome]:
+        """p(s', r | s, a), likeliest first. It is empty for a pair that was never tried."""
+        memory = self._memory
+        row = memory.find(memory.states.encode(observation))
+        live, _ = live_outcomes(memory)
+        counts: Counter[tuple[int, float, bool]] = Counter()
+        for entry in live[(live["row"] == row) & (live["action"] == memory.actions.encode(action))]:
+            outcome = (entry["next_row"].item(), entry["reward"].item(), not entry["continues"])
+            counts[outcome] += entry["count"].item()
+        keys, total = memory.keys(), counts.total()
+        return [
+            Outcome(memory.states.decode(keys[next_row - 1]), reward, ends, count / total, count)
+            for (next_row, reward, ends), count in counts.most_common()
+        ]
+
+    def as_mdp(self) -> MDP:
+        """The whole model, for `solve`. States and actions are numbered in row-major order."""
+        require_small(self._memory, "The model", "model.outcomes(observation, action)")
+        return _as_mdp(self._memory, np.array([0, *self._memory.keys()]), self._memory.states.size)

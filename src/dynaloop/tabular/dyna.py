@@ -1,0 +1,114 @@
+"""Dyna: act; then learn directly, learn the model, and plan. Every tabular agent runs this.
+
+`queue` and `tree` are None for agents that do not use them, and Numba then leaves their code out.
+"""
+
+from dynaloop.core.compiled import inlined
+from dynaloop.tabular import lookahead, sweeping
+from dynaloop.tabular.backups import back_up, learn_from_step
+from dynaloop.tabular.lookahead import Tree
+from dynaloop.tabular.model import assume_untried_actions_stay_put, learn_model
+from dynaloop.tabular.policy import add_time_bonus, epsilon_greedy
+from dynaloop.tabular.search_control import (
+    next_pair_in_cycle,
+    next_pair_on_trajectory,
+    plan_uniformly,
+)
+from dynaloop.tabular.tables import CYCLE, RTDP, UNIFORM, Queue, Tables
+
+
+@inlined
+def observe(
+    t: Tables,
+    queue: Queue | None,
+    row: int,
+    action: int,
+    reward: float,
+    next_row: int,
+    terminated: bool,
+    truncated: bool,
+) -> None:
+    """Learn from one real step. Truncation ends the episode but still bootstraps."""
+    run = t.run[0]
+    _count_step(t, row, reward, terminated or truncated)
+
+    # 1. Direct RL
+    if run.direct:
+        count = t.pairs[row, action].count + 1
+        learn_from_step(t, row, action, reward, next_row, terminated, count)
+
+    # 2. Model learning
+    learn_model(t, row, action, reward, next_row, terminated)
+    if run.planning_kappa:
+        assume_untried_actions_stay_put(t, row)
+
+    # 3. Planning
+    if not run.direct and t.pairs[row, action].first:
+        back_up(t, t.pairs[row, action].first)
+    if queue is not None:
+        sweeping.notice(t, queue, row, action)
+    plan(t, queue, run.planning_steps)
+
+
+@inlined
+def plan(t: Tables, queue: Queue | None, updates: int) -> None:
+    """Search control picks pairs, and each is updated from the model."""
+    run = t.run[0]
+    if queue is not None:
+        sweeping.sweep(t, queue, updates)
+    elif run.search_control == UNIFORM:
+        plan_uniformly(t, updates)
+    else:
+        for _ in range(updates):
+            cycles = run.search_control == CYCLE
+            back_up(t, next_pair_in_cycle(t) if cycles else next_pair_on_trajectory(t))
+
+
+@inlined
+def act(t: Tables, tree: Tree | None, row: int) -> int:
+    """Epsilon-greedy on Q, or on what planning at decision time finds."""
+    score_actions(t, tree, row)
+    if t.run[0].acting_kappa:
+        add_time_bonus(t, row, t.scores)
+    return epsilon_greedy(t, row, t.scores)
+
+
+@inlined
+def score_actions(t: Tables, tree: Tree | None, row: int) -> None:
+    if tree is not None:
+        if t.run[0].decision != RTDP:
+            lookahead.search(t, tree, row)
+            return
+        lookahead.real_time_dynamic_programming(t, row)
+    for action in range(len(t.scores)):
+        t.scores[action] = t.q[row, action]
+
+
+@inlined
+def add_state(t: Tables) -> int:
+    """The row for a state that is seen for the first time."""
+    run = t.run[0]
+    row = run.states
+    run.states += 1
+    for action in range(t.q.shape[1]):
+        t.q[row, action] = run.initial_value
+    t.values[row] = run.initial_value
+    return row
+
+
+@inlined
+def _count_step(t: Tables, row: int, reward: float, ends_episode: bool) -> None:
+    run = t.run[0]
+    run.real += 1
+    run.traced = 0
+    t.visits[row] += 1
+    if run.episode_length == 0:
+        run.start_row = row
+    run.episode_length += 1
+    run.episode_return += reward
+    if ends_episode:
+        episode = t.episodes[run.episodes]
+        episode.end_step, episode.length = run.real, run.episode_length
+        episode.total_reward = run.episode_return
+        run.episodes += 1
+        run.episode_length, run.episode_return = 0, 0.0

@@ -1,0 +1,159 @@
+"""The tables from Python's side: their size, and which row belongs to which observation."""
+
+from collections.abc import Mapping
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from dynaloop.core.errors import DynaloopError
+from dynaloop.core.mdp import MDP
+from dynaloop.core.spaces import Codec
+from dynaloop.tabular import kernels, tables
+from dynaloop.tabular.lookahead import Tree, empty_tree
+from dynaloop.tabular.tables import Queue, Tables, grown
+
+MAX_ACTIONS = 10_000
+MAX_DENSE_STATES = 10_000_000
+
+
+class Memory:
+    """Everything that is passed to a kernel comes from here, and has been checked here."""
+
+    def __init__(self, states: Codec, actions: Codec, parameters: Mapping[str, Any]) -> None:
+        if actions.size > MAX_ACTIONS:
+            raise DynaloopError(
+                f"The action space {actions.space} has over {MAX_ACTIONS:,} actions, too many "
+                "to try one by one. Wrap the environment to offer fewer."
+            )
+        self.states, self.actions = states, actions
+        self.tables: Tables = tables.empty_tables(actions.size)
+        sweeps = parameters.get("search_control") == tables.SWEEPING
+        self.queue: Queue | None = tables.empty_queue(self.tables) if sweeps else None
+        self.tree: Tree | None = None
+        # From a state's key to its row. Compiled worlds need the array.
+        dense = states.is_scalar and states.size <= MAX_DENSE_STATES
+        self.rows: Any = np.zeros(states.size, np.uint32) if dense else {}
+        self._masks_seen: dict[int, bytes] = {}
+        self.set_parameters(parameters)
+
+    def count(self, name: str) -> Any:
+        """One field of the run record."""
+        return self.tables.run[name].item()
+
+    def set_parameters(self, parameters: Mapping[str, Any]) -> None:
+        if parameters.get("decision"):
+            self.tree = empty_tree(parameters.get("simulations", 0), self.actions.size)
+        for name, value in parameters.items():
+            self.tables.run[name] = value
+        self.explores_in_q = bool(self.count("planning_kappa"))
+
+    def reserve(self, steps: int) -> None:
+        """Make room for this many real steps."""
+        guesses = self.actions.size if self.count("planning_kappa") else 1
+        self.grow(
+            states=self.count("states") + 2 * steps,
+            outcomes=self.count("outcomes") + steps * guesses + self.actions.size,
+            episodes=self.count("episodes") + steps,
+        )
+
+    def grow(self, **needed: int) -> None:
+        larger: dict[str, np.ndarray] = {}
+        for counter, length in needed.items():
+            names = tables.SIZED_BY[counter]
+            if length > (now := len(getattr(self.tables, names[0]))):
+                larger |= {n: grown(getattr(self.tables, n), max(length, 4 * now)) for n in names}
+        if not larger:
+            return
+        t = self.tables._replace(**larger)
+        if self.queue is not None:
+            self.queue = Queue(*(grown(array, tables.queue_length(t)) for array in self.queue))
+        self.tables = t
+
+    def find(self, key: int) -> int:
+        """A state's row, or 0 if it has never been seen."""
+        return self.rows.get(key, 0) if type(self.rows) is dict else self.rows.item(key)
+
+    def keys(self) -> list[int]:
+        """The key of each row from row 1 on."""
+        if type(self.rows) is dict:
+            return list(self.rows)
+        seen = np.flatnonzero(self.rows)
+        return seen[np.argsort(self.rows[seen])].tolist()
+
+    def all_rows(self) -> np.ndarray:
+        """The row of every key in the space."""
+        if type(self.rows) is not dict:
+            return self.rows
+        rows = np.zeros(self.states.size, np.uint32)
+        rows[list(self.rows)] = list(self.rows.values())
+        return rows
+
+    def enter(self, key: int, mask: Any = None) -> int:
+        """The row for a state, which is added if new, with its action mask noted."""
+        row = self.find(key)
+        if not row:
+            row = self.count("states")
+            try:
+                kernels.add_state(self.tables)
+            finally:  # Ctrl-C lands as a kernel returns, and must not leave a row with no key
+                if self.count("states") > row:
+                    self.rows[key] = row
+        if mask is not None:
+            # A mask seldom differs from the last in that state, and comparing bytes is quick.
+            spelling = mask.tobytes() if type(mask) is np.ndarray else b""
+            if not spelling or self._masks_seen.get(row) != spelling:
+                kernels.set_blocked(self.tables, row, self.blocked_by(mask))
+                self._masks_seen[row] = spelling
+        return row
+
+    def blocked_by(self, mask: Any) -> np.ndarray:
+        """Which actions a mask forbids. Masks are often int8, which would index, not mask."""
+        if isinstance(mask, tuple) and len(mask) and np.ndim(mask[0]):  # one for each dimension
+            mask = reduce(np.multiply.outer, mask)
+        blocked = np.ravel(mask) == 0
+        if len(blocked) != self.actions.size or blocked.all():
+            raise DynaloopError(
+                f"The action mask {mask!r:.100} must have one entry for each of the "
+                f"{self.actions.size} actions, and allow at least one. "
+                "Correct the mask, or set action_masks=False."
+            )
+        return blocked
+
+    def adopt(self, mdp: MDP) -> None:
+        """Take a given model in place of a learned one. State `key` gets row `key + 1`."""
+        if (mdp.n_states, mdp.n_actions) != (self.states.size, self.actions.size):
+            raise DynaloopError(
+                f"The given model has {mdp.n_states} states and {mdp.n_actions} actions, but the "
+                f"spaces have {self.states.size} and {self.actions.size}. Give this world's model."
+            )
+        pairs, available = mdp.checked().pairs(), mdp.available
+        rows, count = slice(1, mdp.n_states + 1), len(pairs)
+        self.grow(states=rows.stop, outcomes=count + 1)
+        t = self.tables
+        if type(self.rows) is dict:
+            self.rows = {key: key + 1 for key in range(mdp.n_states)}
+        else:
+            self.rows[:] = np.arange(1, rows.stop)
+        outcomes = t.outcomes[1 : count + 1]
+        outcomes["row"], outcomes["action"] = np.divmod(pairs + mdp.n_actions, mdp.n_actions)
+        outcomes["next_row"], outcomes["continues"] = mdp.next_state + 1, ~mdp.terminated
+        outcomes["reward"], outcomes["count"] = mdp.reward, mdp.probability
+        outcomes["sibling"][:-1] = np.where(pairs[1:] == pairs[:-1], np.arange(2, count + 1), 0)
+        firsts = (mdp.offsets[:-1].reshape(available.shape) + 1) * available
+        t.pairs["first"][rows], t.pairs["count"][rows] = firsts, available
+        t.tried[: available.sum()] = firsts[available]
+        acts = available.sum(axis=1) > 0
+        t.blocked[rows] = ~available & acts[:, None]
+        t.values[rows] = self.count("initial_value") * acts
+        t.q[rows] = t.values[rows, None]
+        self.set_parameters(
+            {
+                "states": rows.stop,
+                "outcomes": count + 1,
+                "tried": available.sum(),
+                "masked": t.blocked.any(),
+                "branches": outcomes["sibling"].any(),
+                "start_row": mdp.start_states[0] + 1,
+            }
+        )

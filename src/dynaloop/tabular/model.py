@@ -1,0 +1,145 @@
+"""The model: p(s', r | s, a) as a list of counted outcomes for each pair."""
+
+import math
+
+import numpy as np
+
+from dynaloop.core.compiled import Record, inlined, random_fraction, signed
+from dynaloop.tabular.tables import COUNTS, GIVEN, LAST, REPLAY, SWEEPING, Tables
+
+# With noisy rewards every outcome is new. Past this many for one next state, a reward joins the
+# nearest one's mean: the expected reward stays exact and memory stays bounded.
+REWARDS_PER_NEXT_STATE = 8
+CHANGE_ODDS = 1000.0  # times the count: under 1% of steady pairs ever raise a false alarm
+SUSPICION = 3.0  # log odds of a change at which a pair is worth trying again
+LONGEST_SUSPICION = 250
+
+
+@inlined
+def _new_outcome(t: Tables, row: int, action: int) -> int:
+    run, pair = t.run[0], t.pairs[row, action]
+    index = run.outcomes
+    run.outcomes += 1
+    t.outcomes[index].row, t.outcomes[index].action = row, action
+    if pair.first == 0:
+        pair.first = t.tried[run.tried] = index
+        run.tried += 1
+    return index
+
+
+@inlined
+def assume_untried_actions_stay_put(t: Tables, row: int) -> None:
+    """Dyna-Q+ plans with untried actions too (Sutton and Barto, section 8.3)."""
+    for action in range(t.q.shape[1]):
+        if t.pairs[row, action].first == 0:
+            guess = t.outcomes[_new_outcome(t, row, action)]
+            guess.next_row, guess.continues = row, 1
+
+
+@inlined
+def _matching_outcome(t: Tables, first: int, reward: float, next_row: int, continues: bool) -> int:
+    """The outcome that this one counts as; or else minus the last one in the list."""
+    index, last, nearest, gap, alike = signed(first), signed(0), signed(0), np.inf, 0
+    while index:
+        outcome = t.outcomes[index]
+        if outcome.next_row == next_row and outcome.continues == continues:
+            if outcome.reward == reward:
+                return index
+            alike += 1
+            distance = abs(outcome.reward - reward) if outcome.count else 0.0  # 0: free to reuse
+            if distance < gap:
+                nearest, gap = index, distance
+        last, index = index, signed(outcome.sibling)
+    return nearest if alike >= REWARDS_PER_NEXT_STATE else -last
+
+
+@inlined
+def _close_suspicion(t: Tables, pair: Record, forget_older: bool) -> None:
+    pair.evidence = 0
+    index = pair.first
+    while index:
+        outcome = t.outcomes[index]
+        if forget_older:
+            pair.count -= outcome.count - outcome.recent
+            outcome.count = outcome.recent
+        outcome.recent = 0
+        index = outcome.sibling
+
+
+@inlined
+def _watch_for_change(t: Tables, pair: Record, seen: Record, is_new: bool) -> bool:
+    """A cumulative-sum test of "the recent outcomes come from a new distribution".
+
+    When it passes, the older counts are dropped. Returns whether the question is still open.
+    """
+    run = t.run[0]
+    kinds, recent, index = 0, 0, pair.first
+    while index:
+        kinds += 1
+        recent += t.outcomes[index].recent
+        index = t.outcomes[index].sibling
+    # Counts here already hold this step. A new outcome says more in a world that seldom has any.
+    novelty = (run.novelties + 0.05) / (run.novelty_chances + 0.05)
+    if_steady = (novelty if is_new else seen.count - 0.5) / (pair.count - 1 + kinds / 2)
+    if_changed = (seen.recent + 0.5) / (recent + kinds / 2)
+    surprising = if_changed > if_steady
+    pair.evidence += math.log(if_changed / if_steady)
+    seen.recent += 1
+    changed = surprising and recent > 0 and pair.evidence > math.log(CHANGE_ODDS * pair.count)
+    if changed or pair.evidence < 0 or recent >= LONGEST_SUSPICION:
+        _close_suspicion(t, pair, changed)
+    return surprising and pair.evidence > SUSPICION
+
+
+@inlined
+def learn_model(
+    t: Tables, row: int, action: int, reward: float, next_row: int, terminated: bool
+) -> None:
+    """Model(S, A) learns of (R, S')."""
+    run, pair = t.run[0], t.pairs[row, action]
+    if run.model == GIVEN:
+        pair.tried_at = run.real
+        return
+    if run.model == REPLAY or pair.first == 0:
+        index, is_new = _new_outcome(t, row, action), True
+    elif pair.count == 0 or (run.model == LAST and run.search_control != SWEEPING):
+        index, is_new = signed(pair.first), True  # overwrite the one outcome
+    else:
+        index = _matching_outcome(t, pair.first, reward, next_row, not terminated)
+        is_new = index < 0
+        if is_new:
+            t.outcomes[-index].sibling, run.branches = run.outcomes, True
+            index = _new_outcome(t, row, action)
+    if run.model == LAST:
+        _close_suspicion(t, pair, True)
+
+    outcome = t.outcomes[index]
+    outcome.next_row, outcome.continues = next_row, not terminated
+    outcome.count += 1
+    pair.count += 1
+    if outcome.count == 1:
+        outcome.reward = reward
+    elif outcome.reward != reward:
+        outcome.reward += (reward - outcome.reward) / outcome.count
+
+    in_doubt = False
+    if run.model == COUNTS and pair.count > 1:
+        if t.outcomes[pair.first].sibling:
+            in_doubt = _watch_for_change(t, pair, outcome, is_new)
+        run.novelties += is_new
+        run.novelty_chances += 1 / pair.count
+    if not in_doubt:  # otherwise the pair keeps its exploration bonus until a try settles it
+        pair.tried_at = run.real
+
+
+@inlined
+def sample_outcome(t: Tables, first: int) -> int:
+    """Draw one of a pair's outcomes in proportion to the counts."""
+    index, outcome = first, t.outcomes[first]
+    if t.run[0].branches and outcome.sibling:
+        left = random_fraction(t.run[0]) * t.pairs[outcome.row, outcome.action].count
+        while outcome.sibling and left >= outcome.count:
+            left -= outcome.count
+            index = outcome.sibling
+            outcome = t.outcomes[index]
+    return index

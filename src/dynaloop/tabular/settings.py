@@ -1,0 +1,122 @@
+"""The settings of each tabular agent, and how they become choices of Dyna's parts."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from dynaloop.core.settings import Settings
+from dynaloop.tabular import tables
+
+MAX_UPDATES_PER_STEP = 1_000_000  # a real step cannot be interrupted, so it must stay short
+Updates = Annotated[int, Field(ge=0, le=MAX_UPDATES_PER_STEP)]
+Kappa = Annotated[float, Field(ge=0, le=1e50)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+MODELS = {"counts": tables.COUNTS, "last": tables.LAST, "replay": tables.REPLAY}
+SearchControl = Literal["uniform", "cycle", "trajectory", "sweeping"]
+SEARCH_CONTROLS = {
+    "uniform": tables.UNIFORM,
+    "cycle": tables.CYCLE,
+    "trajectory": tables.TRAJECTORY,
+    "sweeping": tables.SWEEPING,
+}
+
+
+class TabularSettings(Settings):
+    gamma: Fraction = 0.99
+    epsilon: Fraction = 0.1
+    action_masks: bool = True
+
+    def parameters(self) -> dict[str, Any]:
+        """Values for `tables.PARAMETERS`. Those left out are 0."""
+        return {name: value for name, value in self if name in tables.PARAMETERS}
+
+
+class QLearningSettings(TabularSettings):
+    alpha: Annotated[float, Field(gt=0, le=1)] | None = None
+    initial_value: float = Field(0.0, ge=-1e100, le=1e100)
+
+    def parameters(self) -> dict[str, Any]:
+        return super().parameters() | {"alpha": self.alpha or 0.0, "direct": True}
+
+
+class DynaQSettings(QLearningSettings):
+    planning_steps: Updates = 50
+    model: Literal["counts", "last", "replay"] = "counts"
+    backup: Literal["expected", "sample"] | None = None
+    search_control: SearchControl = "uniform"
+    theta: float = Field(0.0, ge=0)
+
+    @property
+    def expected(self) -> bool:
+        """Sample backups need a step size, so they are the default only where one is implied."""
+        if self.backup is None:
+            return self.model == "counts" and self.alpha is None
+        return self.backup == "expected"
+
+    @model_validator(mode="after")
+    def _replay_only_replays(self) -> Self:
+        if self.model == "replay" and (self.expected or self.search_control != "uniform"):
+            raise ValueError(
+                "Replay can only draw past steps at random. "
+                "For expected backups or another search_control, use model='counts'."
+            )
+        return self
+
+    def parameters(self) -> dict[str, Any]:
+        return super().parameters() | {
+            "model": MODELS[self.model],
+            "search_control": SEARCH_CONTROLS[self.search_control],
+            "expected": self.expected,
+        }
+
+
+class DynaQPlusSettings(DynaQSettings):
+    kappa: Kappa = 1e-3
+    bonus: Literal["planning", "acting"] = "planning"
+
+    @model_validator(mode="after")
+    def _bonus_needs_every_pair(self) -> Self:
+        if self.bonus == "planning" and (
+            self.model == "replay" or self.search_control == "sweeping"
+        ):
+            raise ValueError(
+                "A bonus in planning grows at every pair, tried or not, which replay and "
+                "sweeping cannot follow. Use bonus='acting' with them."
+            )
+        return self
+
+    def parameters(self) -> dict[str, Any]:
+        return super().parameters() | {f"{self.bonus}_kappa": self.kappa}
+
+
+class SweepingSettings(DynaQSettings):
+    search_control: SearchControl = "sweeping"
+
+
+class RTDPSettings(TabularSettings):
+    initial_value: float = Field(0.0, ge=-1e100, le=1e100)
+    rollout_depth: int = Field(20, ge=0, le=10_000)
+
+    def parameters(self) -> dict[str, Any]:
+        return super().parameters() | {"decision": tables.RTDP, "expected": True}
+
+
+class MCTSSettings(QLearningSettings):
+    search: Literal["uct", "rollouts"] = "uct"
+    simulations: int = Field(50, ge=1, le=100_000)
+    rollout_depth: int = Field(20, ge=0, le=10_000)
+    exploration: float = Field(1.0, ge=0, le=1e6)
+
+    @model_validator(mode="after")
+    def _bounded_search(self) -> Self:
+        if self.simulations * (self.rollout_depth + 1) > 10 * MAX_UPDATES_PER_STEP:
+            raise ValueError(
+                f"The search would take over {10 * MAX_UPDATES_PER_STEP:,} steps for each "
+                "decision. Lower simulations or rollout_depth."
+            )
+        return self
+
+    def parameters(self) -> dict[str, Any]:
+        decision = tables.UCT if self.search == "uct" else tables.ROLLOUTS
+        return super().parameters() | {"decision": decision, "expected": True}

@@ -1,0 +1,168 @@
+"""Everything a tabular agent knows, as arrays that compiled code can work on.
+
+A state gets the next free *row* when it is first seen, so memory follows the visited states.
+Row 0 and outcome 0 mean "none"; row 0's value stays 0, and is the value after termination.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dynaloop.core.compiled import inlined
+
+# Choices are integers, because Numba cannot cache a kernel that is passed a function.
+COUNTS, LAST, REPLAY, GIVEN = range(4)
+UNIFORM, CYCLE, TRAJECTORY, SWEEPING = range(4)
+GREEDY, RTDP, UCT, ROLLOUTS = range(4)
+
+
+def _record(**fields: str) -> np.dtype:
+    return np.dtype(list(fields.items()), align=True)
+
+
+PARAMETERS = {
+    "gamma": "f8",
+    "alpha": "f8",  # 0 asks for a step size that falls with the pair's count
+    "epsilon": "f8",
+    "planning_kappa": "f8",
+    "acting_kappa": "f8",
+    "theta": "f8",
+    "initial_value": "f8",
+    "exploration": "f8",
+    "planning_steps": "i8",
+    "simulations": "i8",
+    "rollout_depth": "i8",
+    "model": "u1",
+    "search_control": "u1",
+    "decision": "u1",
+    "expected": "?",  # planning averages over outcomes instead of drawing one
+    "direct": "?",  # real steps update Q directly, not by way of the model
+}
+COUNTERS = {
+    "random": "u8",
+    "real": "i8",
+    "imagined": "i8",
+    "states": "i8",
+    "outcomes": "i8",
+    "tried": "i8",
+    "episodes": "i8",
+    "episode_length": "i8",
+    "episode_return": "f8",
+    "start_row": "i8",
+    "trajectory_row": "i8",
+    "cycle": "i8",
+    "queued": "i8",
+    "linked": "i8",
+    "traced": "i8",
+    "novelties": "f8",  # times that a tried pair gave a new outcome
+    "novelty_chances": "f8",  # times that one could have, each weighed by 1 / (count + 1)
+    "masked": "?",
+    "branches": "?",  # some pair has more than one outcome
+}
+RUN = _record(**PARAMETERS, **COUNTERS)
+
+PAIR = _record(count="f8", tried_at="i8", first="u4", evidence="f4")
+OUTCOME = _record(
+    reward="f8",
+    count="f8",
+    next_row="u4",
+    row="u4",
+    sibling="u4",  # the pair's next outcome
+    action="u2",
+    continues="u1",
+    recent="u1",  # how much of the count is suspected to follow a change in the world
+)
+EPISODE = _record(end_step="i8", length="i8", total_reward="f8")
+UPDATE = _record(
+    imagined="?",
+    row="i8",
+    action="i8",
+    reward="f8",
+    bonus="f8",
+    target="f8",
+    step_size="f8",
+    before="f8",
+    after="f8",
+)
+
+
+class Tables(NamedTuple):
+    run: np.ndarray  # one RUN
+    q: np.ndarray  # rows by actions
+    values: np.ndarray  # each row's largest allowed Q; read it through `state_value`
+    blocked: np.ndarray  # rows by actions, from the latest action mask
+    visits: np.ndarray  # real steps taken from each row
+    pairs: np.ndarray  # rows by actions of PAIR
+    outcomes: np.ndarray  # OUTCOME, in the order first seen
+    tried: np.ndarray  # the first outcome of each pair that the model can be asked about
+    episodes: np.ndarray  # EPISODE
+    trace: np.ndarray  # UPDATE, for those since the last real step; empty unless watched
+    scores: np.ndarray  # scratch, one for each action
+
+
+class Queue(NamedTuple):
+    """What prioritized sweeping adds: a max-heap counted from 1, and lists of predecessors."""
+
+    items: np.ndarray
+    priorities: np.ndarray
+    places: np.ndarray  # each item's place in the heap, or 0
+    first_predecessor: np.ndarray  # for each row, an outcome that leads to it
+    next_predecessor: np.ndarray  # for each outcome, another that leads to the same row
+    spread_values: np.ndarray  # each row's value when its predecessors last heard of it
+
+
+def empty_tables(n_actions: int) -> Tables:
+    """With enough room that a small world never has to grow them."""
+    rows, outcomes, run = 1 + 1024 // n_actions, 1024, np.zeros(1, RUN)
+    run["states"] = run["outcomes"] = run["linked"] = 1
+    return Tables(
+        run=run,
+        q=np.zeros((rows, n_actions)),
+        values=np.zeros(rows),
+        blocked=np.zeros((rows, n_actions), np.bool_),
+        visits=np.zeros(rows, np.int64),
+        pairs=np.zeros((rows, n_actions), PAIR),
+        outcomes=np.zeros(outcomes, OUTCOME),
+        tried=np.zeros(outcomes, np.uint32),
+        episodes=np.zeros(512, EPISODE),
+        trace=np.zeros(0, UPDATE),
+        scores=np.zeros(n_actions),
+    )
+
+
+def queue_length(t: Tables) -> int:
+    """An item is a row or an outcome, depending on the kind of backup."""
+    return max(len(t.values), len(t.outcomes))
+
+
+def empty_queue(t: Tables) -> Queue:
+    dtypes = ("u4", "f8", "u4", "u4", "u4", "f8")
+    return Queue(*(np.zeros(queue_length(t), dtype) for dtype in dtypes))
+
+
+SIZED_BY = {
+    "states": ("q", "values", "blocked", "visits", "pairs"),
+    "outcomes": ("outcomes", "tried"),
+    "episodes": ("episodes",),
+}
+"""For each counter, the tables whose used length it bounds."""
+
+
+def grown(array: np.ndarray, length: int) -> np.ndarray:
+    """A copy that is `length` long. The system backs its new part with memory only once used."""
+    if length <= len(array):
+        return array
+    larger = np.zeros((length, *array.shape[1:]), array.dtype)
+    larger[: len(array)].view(np.uint8)[:] = array.view(np.uint8)  # records copy slowly by field
+    return larger
+
+
+@inlined
+def has_room(t: Tables) -> bool:
+    """Whether one more real step is sure to fit."""
+    run = t.run[0]
+    return (
+        run.states + 2 <= len(t.values)
+        and run.outcomes + t.q.shape[1] <= len(t.outcomes)
+        and run.episodes < len(t.episodes)
+    )
