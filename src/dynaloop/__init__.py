@@ -13,10 +13,29 @@ _MODULE_OF = {
     "Transitions": "data.transitions",
     "collect": "control.rollout",
     "compare": "experiments.compare",
+    "Dyna": "experiments.agents",
+    "load": "experiments.agents",
+    "evaluate": "evaluate.measure",
+    "QLearning": "tabular.agents",
+    "DynaQ": "tabular.agents",
+    "DynaQPlus": "tabular.agents",
+    "PrioritizedSweeping": "tabular.agents",
+    "RTDP": "tabular.agents",
+    "MCTS": "tabular.agents",
+    "MDP": "core.mdp",
+    "solve": "core.solver",
+    "policy_values": "core.solver",
+    "known_model": "worlds.known",
 }
 __all__ = list(_MODULE_OF)
 
+# Importing a subpackage binds its name here, once. `dynaloop.evaluate` must be the function.
+import_module("dynaloop.evaluate")
+del globals()["evaluate"]
+
 gymnasium.register("dynaloop/Cart-v0", "dynaloop.worlds.cart:CartEnv", max_episode_steps=20)
+for _name in ("Maze", "DynaMaze", "BlockingMaze", "ShortcutMaze"):
+    gymnasium.register(f"dynaloop/{_name}-v0", f"dynaloop.worlds.maze:{_name}")
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, which keeps `--help` quick."""
 
+import re
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -26,6 +27,37 @@ Json = Annotated[
     bool,
     Parameter(name="--json", help="Print one JSON document. The report is drawn only with --out."),
 ]
+
+
+@app.command
+def train(
+    env: str,
+    /,
+    *,
+    agent: str = "dyna",
+    steps: int | None = None,
+    seeds: int = 1,
+    seed: int = 0,
+    overrides: Overrides = (),
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Train an agent, then measure it against the untrained policy.
+
+    Args:
+        env: A Gymnasium id, a maze in a text file, package.module:Class or file.py:Class.
+        agent: dyna (recommended), dyna-q, dyna-q-plus, q-learning, sweeping, rtdp or mcts.
+        steps: Real steps for each seed. The default depends on the agent.
+        seeds: How many independent runs.
+        seed: The first run's seed.
+    """
+    from dynaloop.cli.execute import execute
+    from dynaloop.experiments.recipe import build_recipe, parse_overrides
+
+    values = {"kind": "train", "env": env, "agent": agent, "seeds": seeds, "seed": seed}
+    recipe = build_recipe(values | {"steps": steps}, parse_overrides(overrides))
+    name = re.sub(r"[^\w.-]+", "-", Path(env).name).strip(".-") or "train"
+    execute(recipe, name, out, as_json)
 
 
 @app.command

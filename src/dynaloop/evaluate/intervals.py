@@ -21,12 +21,15 @@ class Estimate:
         return f"{self.mean:.4g} (95% interval {self.low:.4g} to {self.high:.4g})"
 
 
-def half_width(samples: np.ndarray) -> np.ndarray:
-    """Half the width of the mean's 95% interval, along the first axis. Needs two samples."""
+def _critical_t(freedom: ArrayLike) -> np.ndarray:
     from scipy.special import stdtrit  # slow to import, and many commands need no interval
 
-    count = len(samples)
-    return stdtrit(count - 1, 0.975) * samples.std(axis=0, ddof=1) / np.sqrt(count)
+    return stdtrit(freedom, 0.975)
+
+
+def half_width(deviation: ArrayLike, count: ArrayLike) -> np.ndarray:
+    """Half the width of a mean's 95% interval, from the standard deviation of its samples."""
+    return _critical_t(np.subtract(count, 1)) * deviation / np.sqrt(count)
 
 
 def estimate(samples: ArrayLike) -> Estimate:
@@ -34,5 +37,18 @@ def estimate(samples: ArrayLike) -> Estimate:
     mean = float(values.mean())
     if len(values) < 2:
         return Estimate(mean, None, None, len(values))
-    half = float(half_width(values))
+    half = float(half_width(values.std(ddof=1), len(values)))
     return Estimate(mean, mean - half, mean + half, len(values))
+
+
+def estimate_difference(first: np.ndarray, second: np.ndarray) -> Estimate:
+    """The first mean minus the second, for unpaired samples (Welch)."""
+    mean, sizes = float(first.mean() - second.mean()), np.array([len(first), len(second)])
+    if sizes.min() < 2:
+        return Estimate(mean, None, None, int(sizes.sum()))
+    variances = np.array([first.var(ddof=1), second.var(ddof=1)]) / sizes
+    half = 0.0
+    if total := variances.sum():
+        freedom = 1 / ((variances / total) ** 2 / (sizes - 1)).sum()
+        half = float(_critical_t(freedom) * np.sqrt(total))
+    return Estimate(mean, mean - half, mean + half, int(sizes.sum()))

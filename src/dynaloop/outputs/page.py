@@ -59,7 +59,13 @@ def page_for(result: Result) -> Page:
 
 def estimate_text(stored: Mapping[str, Any]) -> str:
     """An `Estimate` that went through JSON, in words."""
-    return str(Estimate(**stored))
+    return str(Estimate(stored["mean"], stored["low"], stored["high"], stored["samples"]))
+
+
+def estimate_cells(stored: Mapping[str, Any]) -> list[str]:
+    """The same for a table: the mean, and the interval."""
+    interval = "none" if stored["low"] is None else f"{stored['low']:.4g} to {stored['high']:.4g}"
+    return [f"{stored['mean']:.4g}", interval]
 
 
 def budget_section(budgets: Mapping[str, Mapping[str, int]], text: str = "") -> Section:

@@ -1,0 +1,52 @@
+"""Agents by name: choosing one, and opening a saved one."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from dynaloop.core.errors import DynaloopError, unknown
+from dynaloop.core.store import PathLike, damaged, unpack
+
+RECOMMENDED = "dyna"
+SAVE_NAME = "agent.safetensors"
+
+# Named, not imported: each engine takes a moment to load.
+_CLASSES = {
+    "q-learning": "tabular.agents:QLearning",
+    "dyna-q": "tabular.agents:DynaQ",
+    "dyna-q-plus": "tabular.agents:DynaQPlus",
+    "sweeping": "tabular.agents:PrioritizedSweeping",
+    "rtdp": "tabular.agents:RTDP",
+    "mcts": "tabular.agents:MCTS",
+}
+
+
+def agent_class(name: str, env: Any = None) -> Any:
+    """The class for an agent's name. What "dyna" stands for depends on the spaces of `env`."""
+    name = name.lower().replace("+", "-plus")
+    if name == RECOMMENDED:
+        name = "dyna-q"
+    if name not in _CLASSES:
+        raise unknown("agent", name, [RECOMMENDED, *_CLASSES])
+    module, _, attribute = _CLASSES[name].partition(":")
+    return getattr(import_module(f"dynaloop.{module}"), attribute)
+
+
+def Dyna(env: gym.Env | None = None, **settings: Any) -> Any:
+    """The recommended agent for an environment's spaces. Takes `seed` and that agent's settings."""
+    return agent_class(RECOMMENDED, env)(env, **settings)
+
+
+def load(path: PathLike, env: gym.Env | None = None, **own_parts: Any) -> Any:
+    """Open a saved agent, or the agent in a run folder. It needs `env` only to go on learning."""
+    if Path(path).is_dir():
+        path = Path(path, SAVE_NAME)
+    header, arrays = unpack(path)
+    try:
+        return agent_class(header["agent"]).restore(header, arrays, env, **own_parts)
+    except DynaloopError:
+        raise
+    except (AssertionError, AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        raise damaged(path, error) from error

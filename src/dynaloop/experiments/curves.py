@@ -1,0 +1,58 @@
+"""Learning curves of a fixed size, however long the run."""
+
+from typing import Any
+
+import numpy as np
+
+from dynaloop.core.contracts import Episodes
+from dynaloop.evaluate.intervals import half_width
+
+POINTS = 60
+
+
+def edges(total: int) -> np.ndarray:
+    """The right edges of at most `POINTS` equal bins from 1 to `total`."""
+    count = max(1, min(POINTS, total))
+    return (
+        np.arange(1, count + 1) * (total // count)
+        + np.arange(1, count + 1) * (total % count) // count
+    )
+
+
+def binned(episodes: Episodes, right_edges: np.ndarray, by_episode: bool) -> np.ndarray:
+    """For each bin: its episodes, and the sums of their returns, lengths and squares of those."""
+    at = np.arange(1, len(episodes.returns) + 1) if by_episode else episodes.end_steps
+    bins = np.searchsorted(right_edges, at)
+    returns, lengths = episodes.returns, episodes.lengths.astype(np.float64)
+    weights = (None, returns, lengths, returns**2, lengths**2)
+    return np.array([np.bincount(bins, weight, len(right_edges)) for weight in weights], float)
+
+
+def band(x: np.ndarray, samples: np.ndarray) -> dict[str, Any]:
+    """A curve's mean and 95% interval, from runs by points. NaN means that a run has no value."""
+    counts = np.isfinite(samples).sum(axis=0)
+    filled = np.nan_to_num(samples)
+    return _band(x, counts, filled.sum(axis=0), (filled**2).sum(axis=0))
+
+
+def _band(x: np.ndarray, counts: np.ndarray, sums: np.ndarray, squares: np.ndarray) -> dict:
+    x, counts, sums, squares = (column[counts > 0] for column in (x, counts, sums, squares))
+    mean = sums / counts
+    variance = np.maximum(squares - sums * mean, 0) / np.maximum(counts - 1, 1)
+    half = half_width(np.sqrt(variance), np.maximum(counts, 2))
+    return {"x": x, "mean": mean, "low": mean - half, "high": mean + half, "sd": np.sqrt(variance)}
+
+
+def learning_curves(right_edges: np.ndarray, runs: np.ndarray) -> dict[str, Any]:
+    """From `binned` for each run. Intervals are over runs, or over episodes if there is one run."""
+    counts, returns, lengths, return_squares, length_squares = runs.transpose(1, 0, 2)
+    curves = {"cumulative_reward": band(right_edges, returns.cumsum(axis=1))}
+    for name, sums, squares in (
+        ("return", returns, return_squares),
+        ("length", lengths, length_squares),
+    ):
+        if len(runs) == 1:
+            curves[name] = _band(right_edges, counts[0], sums[0], squares[0])
+        else:
+            curves[name] = band(right_edges, sums / np.where(counts, counts, np.nan))
+    return curves

@@ -1,0 +1,188 @@
+"""Train agents in one world, over one seed or many, and measure what they learned."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+import gymnasium as gym
+import numpy as np
+from pydantic import Field
+
+from dynaloop.core.budget import Budget
+from dynaloop.core.contracts import Progress
+from dynaloop.core.table_env import as_table
+from dynaloop.evaluate.exact import Yardstick
+from dynaloop.evaluate.intervals import estimate, estimate_difference
+from dynaloop.evaluate.measure import MAX_EPISODES, Evaluation, evaluate
+from dynaloop.evaluate.verdict import verdict
+from dynaloop.experiments import curves
+from dynaloop.experiments.agents import SAVE_NAME
+from dynaloop.experiments.contest import Contest
+from dynaloop.experiments.parallel import run_jobs
+from dynaloop.experiments.result import Result
+from dynaloop.experiments.value_map import value_map
+from dynaloop.worlds.known import known_model_or_none
+from dynaloop.worlds.naming import make_env
+
+MAX_EXACT_STATES = 50_000
+
+
+class Recipe(Contest):
+    steps: int | None = Field(None, ge=1, lt=2**62)
+    training_episodes: int | None = Field(None, ge=1, lt=2**62)
+    episodes: int | None = Field(None, ge=0, le=MAX_EPISODES)
+    max_episode_steps: int | None = Field(None, ge=1, lt=2**62)
+    kept_seeds: int | None = Field(None, ge=1)
+    curve: Literal["return", "length", "cumulative_reward"] = "return"
+
+
+@dataclass
+class _Run:
+    """One agent and one seed, filled in as it goes, so that a stop loses nothing."""
+
+    label: str
+    index: int
+    budget: Budget = field(default_factory=Budget)
+    bins: np.ndarray | None = None
+    settings: dict[str, Any] | None = None
+    save: bytes | None = None
+    picture: dict[str, Any] | None = None
+    exact: dict[str, float] | None = None
+    trained: Evaluation | None = None
+    untrained: Evaluation | None = None
+
+
+class _Training:
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self.unused_envs = [make_env(recipe.env, recipe.env_args)]  # a rig may open only once
+        self.entrants = recipe.entrants(self.unused_envs[0])
+        usual = next(iter(self.entrants.values()))[0]
+        self.steps = recipe.steps or usual.usual_steps
+        self.episodes = usual.usual_episodes if recipe.episodes is None else recipe.episodes
+        self.edges = curves.edges(recipe.training_episodes or self.steps)
+        self.runs = [_Run(label, index) for index in range(recipe.seeds) for label in self.entrants]
+        self.world = as_table(self.unused_envs[0])
+
+    def new_env(self) -> gym.Env:
+        try:
+            return self.unused_envs.pop()
+        except IndexError:
+            return make_env(self.recipe.env, self.recipe.env_args)
+
+    def run_all(self, progress: Progress) -> None:
+        if self.world is not None:
+            for chosen, settings in self.entrants.values():  # compile where Ctrl-C is heard
+                chosen(make_env(self.recipe.env, self.recipe.env_args), **settings).learn(1)
+        # Stepping any other environment holds the GIL, so threads would gain nothing.
+        threads = 1 if self.world is None else self.recipe.threads
+        run_jobs(self.run_one, self.runs, progress, threads)
+
+    def run_one(self, run: _Run, progress: Progress) -> None:
+        recipe, (chosen, settings) = self.recipe, self.entrants[run.label]
+        kept = run.index < (recipe.kept_seeds or recipe.seeds)
+        limit = {"episodes": recipe.training_episodes} if recipe.training_episodes else {}
+        with self.new_env() as env:
+            agent = chosen(env, seed=recipe.seed + run.index, **settings)
+            try:
+                agent.learn(self.steps, progress=progress, **limit)
+                if kept:
+                    self.inspect(run, agent, env)
+                    self.measure(run, agent, env, lambda *_: progress(1, 1))
+            finally:
+                run.budget += agent.budget
+                run.bins = curves.binned(agent.episodes, self.edges, bool(limit))
+                if kept and agent.budget.real:
+                    run.save, run.settings = agent.to_bytes(), agent.settings.model_dump()
+
+    def inspect(self, run: _Run, agent: Any, env: gym.Env) -> None:
+        if run.index == 0 and hasattr(agent, "policy_summary"):
+            run.picture = value_map(agent, env)
+        mdp = known_model_or_none(env) if getattr(agent, "policy_is_a_table", False) else None
+        if mdp is not None and mdp.n_states <= MAX_EXACT_STATES and agent.settings.gamma <= 0.999:
+            yardstick = Yardstick(mdp, agent.settings.gamma)
+            value = yardstick.value(agent.greedy_policy())
+            run.exact = {"value": value, "optimal_value": yardstick.optimal}
+
+    def measure(self, run: _Run, agent: Any, env: gym.Env, progress: Progress) -> None:
+        if not self.episodes:
+            return
+        chosen, settings = self.entrants[run.label]
+        options = {"seed": agent.seed, "max_episode_steps": self.recipe.max_episode_steps}
+        run.trained = evaluate(agent, env, self.episodes, progress=progress, **options)
+        # An untrained policy's episodes are long and much alike, so it gets fewer.
+        episodes = min(self.episodes, max(10, self.episodes // 5))
+        untrained = chosen(env, seed=agent.seed, **settings)
+        try:
+            run.untrained = evaluate(untrained, env, episodes, progress=progress, **options)
+        finally:
+            run.budget += untrained.budget
+
+
+def _pooled(evaluations: list[Evaluation]) -> dict[str, Any]:
+    """Over seeds where there are several, since they differ more than episodes do."""
+    means = [evaluation.mean for evaluation in evaluations]
+    return asdict(estimate(means if len(means) > 1 else evaluations[0].returns)) | {
+        "per_seed": means,
+        "episodes": sum(evaluation.samples for evaluation in evaluations),
+        "mean_length": np.mean([evaluation.lengths.mean() for evaluation in evaluations]),
+        "cut_episodes": sum(evaluation.cut_episodes for evaluation in evaluations),
+        "max_episode_steps": evaluations[0].max_episode_steps,
+    }
+
+
+def _measurements(runs: list[_Run]) -> dict[str, Any]:
+    pairs = [(run.trained, run.untrained) for run in runs if run.trained and run.untrained]
+    if not pairs:
+        return {"measured_return": None, "untrained_return": None, "verdict": verdict(None)}
+    if len(pairs) > 1:
+        gain = estimate([trained.mean - untrained.mean for trained, untrained in pairs])
+    else:
+        gain = estimate_difference(pairs[0][0].returns, pairs[0][1].returns)
+    return {
+        "measured_return": _pooled([trained for trained, _ in pairs]),
+        "untrained_return": _pooled([untrained for _, untrained in pairs]),
+        "gain": asdict(gain),
+        "verdict": verdict(gain),
+    }
+
+
+def _gather(training: _Training, stopped: BaseException | None) -> Result:
+    result = Result({"stopped_early": stopped is not None, "agents": {}}, stopped=stopped)
+    for number, (label, (chosen, _)) in enumerate(training.entrants.items(), start=1):
+        runs = [run for run in training.runs if run.label == label and run.budget.real]
+        if not runs:
+            continue
+        bins = np.array([run.bins for run in runs])
+        learning = curves.learning_curves(training.edges, bins)
+        totals, exact = bins[:, 1].sum(axis=1), [run.exact for run in runs if run.exact]
+        summary = result.summary["agents"][label] = {
+            "agent": chosen.name,
+            "settings": runs[0].settings,
+            "seeds": len(runs),
+            "budget": asdict(sum((run.budget for run in runs), Budget())),
+            **_measurements(runs),
+            "cumulative_reward": asdict(estimate(totals)) | {"sd": totals.std()},
+            "curve": learning[training.recipe.curve],
+            "saves": [],
+        }
+        if exact:
+            summary["exact"] = {key: np.mean([e[key] for e in exact]) for key in exact[0]}
+        for run in runs:
+            if run.save is not None:
+                seed = training.recipe.seed + run.index
+                name = f"agents/{number}-seed-{seed}.safetensors" if result.files else SAVE_NAME
+                result.files[name] = run.save
+                summary["saves"].append(name)
+        result.details[label] = {"curves": learning, "map": runs[0].picture}
+    return result
+
+
+def run(recipe: Recipe, progress: Progress) -> Result:
+    training = _Training(recipe)
+    try:
+        training.run_all(progress)
+    except (KeyboardInterrupt, Exception) as stop:
+        if not any(run.budget.real for run in training.runs):
+            raise
+        return _gather(training, stop)
+    return _gather(training, None)
