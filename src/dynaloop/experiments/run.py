@@ -9,12 +9,15 @@ RESULT_FORMAT = 1
 
 
 def run_recipe(recipe: Settings, progress: Progress = no_progress) -> Result:
-    """Run a validated recipe. The summary gains its format, kind and recipe."""
-    kind = kind_of(recipe)
-    result: Result = kind_module(kind).run(recipe, progress)
+    """Run a validated recipe."""
+    return with_recipe(kind_module(kind_of(recipe)).run(recipe, progress), recipe)
+
+
+def with_recipe(result: Result, recipe: Settings) -> Result:
+    """The result, whose summary gains its format, kind and recipe."""
     result.summary = {
         "format": RESULT_FORMAT,
-        "kind": kind,
+        "kind": kind_of(recipe),
         "recipe": recipe.model_dump(mode="json", exclude_none=True),
         **result.summary,
     }

@@ -1,5 +1,6 @@
 """Train agents in one world, over one seed or many, and measure what they learned."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -8,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from dynaloop.core.budget import Budget
-from dynaloop.core.contracts import Progress
+from dynaloop.core.contracts import Progress, no_progress
 from dynaloop.core.table_env import as_table
 from dynaloop.evaluate.exact import Yardstick
 from dynaloop.evaluate.intervals import estimate, estimate_difference
@@ -78,21 +79,26 @@ class _Training:
         run_jobs(self.run_one, self.runs, progress, threads)
 
     def run_one(self, run: _Run, progress: Progress) -> None:
-        recipe, (chosen, settings) = self.recipe, self.entrants[run.label]
+        chosen, settings = self.entrants[run.label]
+        with self.new_env() as env:
+            agent = chosen(env, seed=self.recipe.seed + run.index, **settings)
+            self.finish(run, agent, env, progress)
+
+    def finish(self, run: _Run, agent: Any, env: gym.Env, progress: Progress) -> None:
+        """Take the steps that the agent has yet to take, then measure it."""
+        recipe = self.recipe
         kept = run.index < (recipe.kept_seeds or recipe.seeds)
         limit = {"episodes": recipe.training_episodes} if recipe.training_episodes else {}
-        with self.new_env() as env:
-            agent = chosen(env, seed=recipe.seed + run.index, **settings)
-            try:
-                agent.learn(self.steps, progress=progress, **limit)
-                if kept:
-                    self.inspect(run, agent, env)
-                    self.measure(run, agent, env, lambda *_: progress(1, 1))
-            finally:
-                run.budget += agent.budget
-                run.bins = curves.binned(agent.episodes, self.edges, bool(limit))
-                if kept and agent.budget.real:
-                    run.save, run.settings = agent.to_bytes(), agent.settings.model_dump()
+        try:
+            agent.learn(self.steps - agent.budget.real, progress=progress, **limit)
+            if kept:
+                self.inspect(run, agent, env)
+                self.measure(run, agent, env, lambda *_: progress(1, 1))
+        finally:
+            run.budget += agent.budget
+            run.bins = curves.binned(agent.episodes, self.edges, bool(limit))
+            if kept and agent.budget.real:
+                run.save, run.settings = agent.to_bytes(), agent.settings.model_dump()
 
     def inspect(self, run: _Run, agent: Any, env: gym.Env) -> None:
         if run.index == 0 and hasattr(agent, "policy_summary"):
@@ -175,6 +181,14 @@ def _gather(training: _Training, stopped: BaseException | None) -> Result:
                 summary["saves"].append(name)
         result.details[label] = {"curves": learning, "map": runs[0].picture}
     return result
+
+
+def result_of(recipe: Recipe, agents: Mapping[str, Any]) -> Result:
+    """What `run` gives for one seed, from agents that have already learned, each in its `env`."""
+    training = _Training(recipe)
+    for run in training.runs:
+        training.finish(run, agents[run.label], agents[run.label].env, no_progress)
+    return _gather(training, None)
 
 
 def run(recipe: Recipe, progress: Progress) -> Result:
