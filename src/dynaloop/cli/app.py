@@ -100,6 +100,6 @@ def report(folder: Path, /) -> None:
 
 def main() -> None:
     try:
-        app()
+        app(sys.argv[1:])
     except DynaloopError as error:
         sys.exit(f"Error: {error}")

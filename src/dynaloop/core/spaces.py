@@ -156,4 +156,4 @@ class Codec:
     def decode_batch(self, keys: Sequence[int]) -> Any:
         """Elements stacked the way vector environments take them."""
         empty: Any = create_empty_array(self.space, len(keys))
-        return concatenate(self.space, map(self.decode, keys), empty) if keys else empty
+        return concatenate(self.space, [*map(self.decode, keys)], empty) if keys else empty

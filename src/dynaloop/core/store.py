@@ -59,19 +59,20 @@ def read_text(path: PathLike, what: str, max_bytes: int) -> str:
         raise DynaloopError(f"The {what} {path} is not UTF-8 text. Save it as UTF-8.") from error
 
 
-def _checksum(header: str, arrays: Mapping[str, np.ndarray]) -> str:
+def _checksum(header: str, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
     total = zlib.crc32(header.encode())
     for name, array in sorted(arrays.items()):
         total = zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), total)
         total = zlib.crc32(array.reshape(-1).view(np.uint8).data, total)
-    return str(total)
+    return np.array([total], np.uint32)
 
 
 def pack(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> bytes:
     """One safetensors file: the arrays, a JSON header with the format version, and a checksum."""
     text = to_json({"format": SAVE_FORMAT, **header})
     arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
-    return safetensors.numpy.save(arrays, {"dynaloop": text, "crc32": _checksum(text, arrays)})
+    # Metadata keys are written in random order, so only one keeps the file repeatable.
+    return safetensors.numpy.save(arrays | {"crc32": _checksum(text, arrays)}, {"dynaloop": text})
 
 
 def damaged(path: PathLike, cause: object) -> DynaloopError:
@@ -90,7 +91,7 @@ def unpack(path: PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
             metadata = file.metadata() or {}
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         header = json.loads(metadata["dynaloop"])
-        intact = metadata["crc32"] == _checksum(metadata["dynaloop"], arrays)
+        intact = np.array_equal(arrays.pop("crc32"), _checksum(metadata["dynaloop"], arrays))
         newer = header["format"] > SAVE_FORMAT
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
         raise damaged(path, error) from error

@@ -31,7 +31,8 @@ def _pop(t: Tables, queue: Queue) -> int:
     item, priority = queue.items[run.queued], queue.priorities[run.queued]
     run.queued -= 1
     place = signed(1)
-    while (child := 2 * place) <= run.queued:
+    while 2 * place <= run.queued:
+        child = 2 * place
         child += child < run.queued and queue.priorities[child + 1] > queue.priorities[child]
         if queue.priorities[child] <= priority:
             break

@@ -39,7 +39,13 @@ class MazeSettings(Settings):
 
 def read_maze(path: PathLike) -> str:
     """The maze in a text file, in its plain spelling."""
-    return maze_text(parse_maze(read_text(path, "maze", 4 * MAX_CELLS)))
+    from scipy.ndimage import label  # slow to import, and built-in mazes need no check
+
+    grid = parse_maze(read_text(path, "maze", 4 * MAX_CELLS))
+    rooms, _ = label(grid != WALL)
+    if not np.isin(rooms[grid == START], rooms[(grid == GOAL) | (grid == DECOY)]).all():
+        raise DynaloopError(f"No exit can be reached from a start in {path}. Open a gap in a wall.")
+    return maze_text(grid)
 
 
 def _scaled(grid: np.ndarray, scale: int) -> np.ndarray:

@@ -1,0 +1,81 @@
+"""Learning, against independent implementations of Sutton and Barto's chapter 8 and exact optima."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import dynaloop as dl
+from dynaloop.experiments.recipe import load_recipe
+from dynaloop.experiments.run import run_recipe
+
+
+def preset(name, **overrides):
+    return run_recipe(load_recipe(name, overrides)).summary
+
+
+def sampling_error(deviation):
+    """3.5 standard errors of the difference between two means of 1,000 runs."""
+    return 3.5 * np.sqrt(2 / 1000) * np.asarray(deviation)
+
+
+def test_dyna_maze():
+    agents = preset("dyna-maze", seeds=1000)["agents"]
+    episodes = np.array([2, 3, 5, 10, 25, 50]) - 1
+    for n, reference in {
+        0: [665, 506, 258, 129, 25, 18],
+        5: [157, 61, 22.8, 17.1, 16.7, 16.6],
+        50: [39, 17.6, 16.9, 17.1, 16.8, 16.9],
+    }.items():
+        curve = agents[f"{n} planning steps"]["curve"]
+        rounding = np.where(np.mod(reference, 1), 0.05, 0.5)
+        allowed = sampling_error(curve["sd"][episodes]) + rounding
+        assert (np.abs(curve["mean"][episodes] - reference) <= allowed).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "references"),
+    [
+        ("blocking-maze", {"dyna-q": (73, 40), "dyna-q-plus": (134, 14)}),
+        ("shortcut-maze", {"dyna-q": (288, 31), "dyna-q-plus": (365, 8)}),
+    ],
+)
+def test_changing_mazes(name, references):
+    agents = preset(name, seeds=1000)["agents"]
+    for label, (mean, deviation) in references.items():
+        total = agents[label]["cumulative_reward"]
+        assert total["mean"] == pytest.approx(mean, abs=sampling_error(deviation) + 0.5)
+        assert total["sd"] == pytest.approx(deviation, rel=0.2)
+
+
+def test_results_do_not_depend_on_the_number_of_threads():
+    one, many = (run_recipe(load_recipe("blocking-maze", {"threads": n})) for n in (1, 5))
+    assert one.files == many.files
+    for label, agent in one.summary["agents"].items():
+        assert agent["cumulative_reward"] == many.summary["agents"][label]["cumulative_reward"]
+
+
+def test_default_dyna_q_solves_the_slippery_lake():
+    returns = []
+    for seed in range(20):
+        env = gym.make("FrozenLake-v1")
+        policy = dl.DynaQ(env, seed=seed).learn(50_000).greedy_policy()
+        returns.append(dl.policy_values(dl.known_model(env), policy, 1, horizon=100)[0])
+    assert np.median(returns) >= 0.70
+
+
+@pytest.mark.parametrize(("agent_class", "length"), [(dl.DynaQPlus, 10), (dl.DynaQ, 16)])
+def test_by_default_only_dyna_q_plus_finds_the_shortcut(agent_class, length):
+    found = []
+    for seed in range(20):
+        env = gym.make("dynaloop/ShortcutMaze-v0")
+        found.append(dl.evaluate(agent_class(env, seed=seed).learn(6000), env, 1).lengths[0])
+    assert found.count(length) >= 18
+
+
+def test_the_default_model_follows_a_wall_that_closes_after_long_use():
+    gap_from_below = 4 * 9 + 8
+    for seed in range(10):
+        agent = dl.DynaQ(gym.make("dynaloop/BlockingMaze-v0", change_after=20_000), seed=seed)
+        agent.learn(20_100)
+        (outcome,) = agent.model.outcomes(gap_from_below, 0)
+        assert outcome.next_observation == gap_from_below

@@ -1,0 +1,36 @@
+"""The examples in the README and the docs run, in order, each page in a folder of its own."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+from dynaloop.cli.app import main
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"^```(\w+)(?: title=\"(.+?)\")?\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "example"}
+    for language, title, body in BLOCK.findall(page.read_text()):
+        if title:  # a file that later examples use
+            Path(title).write_text(body)
+        elif language == "python":
+            exec(compile(body, page.name, "exec"), names)
+        elif language == "sh":
+            for line in body.replace("\\\n", " ").splitlines():
+                if line.startswith("dynaloop ") and not line.startswith("dynaloop lab"):
+                    monkeypatch.setattr(sys, "argv", shlex.split(line, comments=True))
+                    main()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", BLOCK.sub("", page.read_text()))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
