@@ -124,13 +124,13 @@ def cost_on_taxi(steps=20_000):
 
 
 LARGE_MAZE = """
-import resource, time, gymnasium as gym, dynaloop as dl
+import re, time, gymnasium as gym, dynaloop as dl
 rows = ["." * 1000] * 1000
 rows[0], rows[-1] = "S" + rows[0][1:], rows[-1][1:] + "G"
 began = time.process_time()
 env = gym.make("dynaloop/Maze-v0", layout="\\n".join(rows))
 agent = dl.DynaQ(env, seed=0, planning_steps=5).learn({steps})
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+peak = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
 print(f"1,000 x 1,000 maze, {steps:,} steps, {{agent.memory.count('states'):,}} cells visited: "
       f"{{peak:.0f}} MB, {{time.process_time() - began:.1f}} s")
 """

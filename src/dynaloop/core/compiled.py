@@ -38,6 +38,11 @@ def kernel(function: Function) -> Function:
     return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
 
 
+def undispatched(function: Function, *like: Any) -> Function:
+    """A kernel's machine code for arguments `like` these, without the search for it on each call."""
+    return cast(Function, cast(Any, function).compile(tuple(map(numba.typeof, like))))
+
+
 def inlined(function: Function) -> Function:
     """Compile a function into the kernels that call it."""
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))

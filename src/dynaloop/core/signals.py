@@ -14,7 +14,7 @@ MAX_REWARD = 1e100  # leaves room to sum and square returns without overflow
 
 def checked_reward(reward: Any) -> float:
     try:
-        value = float(reward.item() if isinstance(reward, np.ndarray) else reward)
+        value = float(reward.item() if type(reward) is np.ndarray else reward)
         if -MAX_REWARD <= value <= MAX_REWARD:
             return value
     except (TypeError, ValueError, OverflowError):

@@ -18,6 +18,8 @@ class Estimate:
     def __str__(self) -> str:
         if self.low is None:
             return f"{self.mean:.4g} (one sample)"
+        if self.low == self.high:
+            return f"{self.mean:.4g} (every time)"
         return f"{self.mean:.4g} (95% interval {self.low:.4g} to {self.high:.4g})"
 
 

@@ -7,16 +7,13 @@ import numpy as np
 from dynaloop.core.contracts import Episodes
 from dynaloop.evaluate.intervals import half_width
 
-POINTS = 60
+POINTS = 30
 
 
 def edges(total: int) -> np.ndarray:
-    """The right edges of at most `POINTS` equal bins from 1 to `total`."""
-    count = max(1, min(POINTS, total))
-    return (
-        np.arange(1, count + 1) * (total // count)
-        + np.arange(1, count + 1) * (total % count) // count
-    )
+    """The right edges of equal bins from 1 to `total`: `POINTS` of them, or one for each of few."""
+    count = total if total <= 4 * POINTS else POINTS
+    return np.array([total * point // count for point in range(1, count + 1)])
 
 
 def binned(episodes: Episodes, right_edges: np.ndarray, by_episode: bool) -> np.ndarray:

@@ -26,7 +26,9 @@ def value_map(agent: Any, env: gym.Env) -> dict[str, Any]:
         shape = space.radices[0], space.size // space.radices[0]
         picture["note"] = "Rows are the observation's first part, and columns the rest of it."
     else:
-        width = math.isqrt(space.size - 1) + 1
+        side = math.isqrt(space.size - 1) + 1
+        # A width that divides the size tends to line up with how the states were numbered.
+        width = next((w for w in range(side, side // 2, -1) if space.size % w == 0), side)
         shape = -(-space.size // width), width
         picture["note"] = f"State number = {width} × row + column."
     stride = -(-max(shape) // MAX_SIDE)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from dynaloop.evaluate.intervals import Estimate
 from dynaloop.experiments.recipe import kind_module
@@ -31,6 +31,7 @@ class Plot:
 
     draw: Callable[["Figure"], None]
     size: tuple[float, float] = (8.0, 3.8)
+    layout: Literal["constrained", "compressed"] = "constrained"  # the second suits images
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ STYLE: dict[Any, Any] = {
 def plot_svg(plot: Plot) -> bytes:
     image = BytesIO()
     with matplotlib.rc_context(STYLE):
-        figure = Figure(figsize=plot.size, layout="constrained")
+        figure = Figure(figsize=plot.size, layout=plot.layout)
         plot.draw(figure)
         figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
     return image.getvalue()

@@ -19,7 +19,7 @@ def is_plain_grid(t: Tables) -> bool:
 def state_value(t: Tables, row: int) -> float:
     """V(s) = max Q(s, a) over the allowed actions."""
     if is_plain_grid(t):
-        return _larger(_larger(t.q[row, 0], t.q[row, 1]), _larger(t.q[row, 2], t.q[row, 3]))
+        return larger(larger(t.q[row, 0], t.q[row, 1]), larger(t.q[row, 2], t.q[row, 3]))
     return t.values[row]
 
 
@@ -29,12 +29,12 @@ def refresh_value(t: Tables, row: int) -> None:
     if not is_plain_grid(t):
         best = -np.inf
         for action in range(t.q.shape[1]):
-            best = _larger(best, -np.inf if t.blocked[row, action] else t.q[row, action])
+            best = larger(best, -np.inf if t.blocked[row, action] else t.q[row, action])
         t.values[row] = best
 
 
 @inlined
-def _larger(a: float, b: float) -> float:
+def larger(a: float, b: float) -> float:
     return a if a > b else b  # one instruction; max() also looks for NaN
 
 
@@ -65,7 +65,7 @@ def _finish_trace(t: Tables, imagined: bool, reward: float, bonus: float) -> Non
 @inlined
 def step_size(run: Record, count: float) -> float:
     """Alpha for a pair seen `count` times. By default it falls, so that noise averages out."""
-    return run.alpha if run.alpha else 10 / (9 + _larger(count, 1.0))
+    return run.alpha if run.alpha else 10 / (9 + larger(count, 1.0))
 
 
 @inlined
@@ -106,9 +106,14 @@ def expectations(t: Tables, first: int) -> tuple[float, float]:
 
 
 @inlined
+def steps_since_tried(t: Tables, row: int, action: int) -> int:
+    return unsigned(t.run[0].real - t.pairs[row, action].tried_at)
+
+
+@inlined
 def time_bonus(t: Tables, row: int, action: int, kappa: float) -> float:
     """Dyna-Q+'s kappa sqrt(tau), where tau counts real steps since the pair was tried."""
-    return kappa * math.sqrt(np.float32(t.run[0].real - t.pairs[row, action].tried_at))
+    return kappa * math.sqrt(np.float32(steps_since_tried(t, row, action)))
 
 
 @inlined

@@ -9,6 +9,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from dynaloop.core.compiled import undispatched
 from dynaloop.core.contracts import Progress
 from dynaloop.core.custody import fingerprint, take_custody, time_limit, time_limits
 from dynaloop.core.seeds import derive_seed
@@ -32,6 +33,7 @@ class Driver:
         self.read_mask = mask_reader(env) if use_masks else lambda info: None
         self.row = 0  # where the Python driver is; 0 between episodes
         self.elapsed = -1  # how far the compiled driver is; -1 between episodes
+        self._fast_step: Step | None = None
         self._left_as: list[Any] | None = None
 
     def learn(self, steps: int, episodes: int, step: Step, progress: Progress) -> None:
@@ -100,6 +102,9 @@ class Driver:
         memory = self.memory
         memory.reserve(steps)
         t, queue, tree = memory.tables, memory.queue, memory.tree
+        if step is kernels.observe_then_act:
+            like = (t, queue, tree, 0, 0, 0.0, 0, False, False, False)
+            step = self._fast_step = self._fast_step or undispatched(step, *like)
         env_step, read_mask, enter = self.env.step, self.read_mask, memory.enter
         encode, decode = memory.states.encode, memory.actions.decode
         real, episodes = memory.count("real"), memory.count("episodes")

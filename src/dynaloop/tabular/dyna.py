@@ -5,7 +5,7 @@
 
 from dynaloop.core.compiled import inlined
 from dynaloop.tabular import lookahead, sweeping
-from dynaloop.tabular.backups import back_up, learn_from_step
+from dynaloop.tabular.backups import back_up, learn_from_step, refresh_value
 from dynaloop.tabular.lookahead import Tree
 from dynaloop.tabular.model import assume_untried_actions_stay_put, learn_model
 from dynaloop.tabular.policy import add_time_bonus, epsilon_greedy
@@ -67,6 +67,8 @@ def plan(t: Tables, queue: Queue | None, updates: int) -> None:
 @inlined
 def act(t: Tables, tree: Tree | None, row: int) -> int:
     """Epsilon-greedy on Q, or on what planning at decision time finds."""
+    if tree is None and not t.run[0].acting_kappa:
+        return epsilon_greedy(t, row, t.q[row])
     score_actions(t, tree, row)
     if t.run[0].acting_kappa:
         add_time_bonus(t, row, t.scores)
@@ -92,7 +94,7 @@ def add_state(t: Tables) -> int:
     run.states += 1
     for action in range(t.q.shape[1]):
         t.q[row, action] = run.initial_value
-    t.values[row] = run.initial_value
+    refresh_value(t, row)
     return row
 
 

@@ -55,7 +55,6 @@ def _matching_outcome(t: Tables, first: int, reward: float, next_row: int, conti
 
 @inlined
 def _close_suspicion(t: Tables, pair: Record, forget_older: bool) -> None:
-    pair.evidence = 0
     index = pair.first
     while index:
         outcome = t.outcomes[index]
@@ -83,12 +82,14 @@ def _watch_for_change(t: Tables, pair: Record, seen: Record, is_new: bool) -> bo
     if_steady = (novelty if is_new else seen.count - 0.5) / (pair.count - 1 + kinds / 2)
     if_changed = (seen.recent + 0.5) / (recent + kinds / 2)
     surprising = if_changed > if_steady
-    pair.evidence += math.log(if_changed / if_steady)
+    evidence = t.evidence[seen.row, seen.action] + math.log(if_changed / if_steady)
     seen.recent += 1
-    changed = surprising and recent > 0 and pair.evidence > math.log(CHANGE_ODDS * pair.count)
-    if changed or pair.evidence < 0 or recent >= LONGEST_SUSPICION:
+    changed = surprising and recent > 0 and evidence > math.log(CHANGE_ODDS * pair.count)
+    if changed or evidence < 0 or recent >= LONGEST_SUSPICION:
         _close_suspicion(t, pair, changed)
-    return surprising and pair.evidence > SUSPICION
+        evidence = 0.0
+    t.evidence[seen.row, seen.action] = evidence
+    return surprising and evidence > SUSPICION
 
 
 @inlined
@@ -97,9 +98,30 @@ def learn_model(
 ) -> None:
     """Model(S, A) learns of (R, S')."""
     run, pair = t.run[0], t.pairs[row, action]
+    only = t.outcomes[pair.first]
     if run.model == GIVEN:
         pair.tried_at = run.real
-        return
+    elif (
+        (run.model == COUNTS)
+        & (only.count > 0)
+        & (only.sibling == 0)
+        & (only.next_row == next_row)
+        & (only.reward == reward)
+        & (only.continues != terminated)
+    ):  # the usual case: the pair did what it has always done
+        only.count += 1
+        pair.count += 1
+        pair.tried_at = run.real
+        run.novelty_chances += 1 / pair.count
+    else:
+        _learn_outcome(t, row, action, reward, next_row, terminated)
+
+
+@inlined
+def _learn_outcome(
+    t: Tables, row: int, action: int, reward: float, next_row: int, terminated: bool
+) -> None:
+    run, pair = t.run[0], t.pairs[row, action]
     if run.model == REPLAY or pair.first == 0:
         index, is_new = _new_outcome(t, row, action), True
     elif pair.count == 0 or (run.model == LAST and run.search_control != SWEEPING):

@@ -2,34 +2,36 @@
 
 import numpy as np
 
-from dynaloop.core.compiled import below, inlined, kernel, random_bits, random_fraction, scramble
-from dynaloop.tabular.backups import time_bonus
+from dynaloop.core.compiled import below, inlined, kernel, random_bits, scramble, unsigned
+from dynaloop.tabular.backups import is_plain_grid, larger, time_bonus
 from dynaloop.tabular.tables import Tables
 
 
 @inlined
 def best_action(scores: np.ndarray, blocked: np.ndarray, bits: np.uint64) -> int:
     """The allowed action with the top score. `bits` break ties: a fixed order can loop for ever."""
-    best, ties = -np.inf, 0
+    best, ties, chosen = -np.inf, 0, 0
     for action in range(len(scores)):
-        if not blocked[action] and scores[action] >= best:
-            ties = ties + 1 if scores[action] == best else 1
-            best = scores[action]
+        best = larger(best, -np.inf if blocked[action] else scores[action])
+    # Sums and selections in place of branches, which a processor cannot predict here.
+    for action in range(len(scores)):
+        ties += (scores[action] == best) & (not blocked[action])
     skip = below(bits, ties)
     for action in range(len(scores)):
-        if not blocked[action] and scores[action] == best:
-            if skip == 0:
-                return action
-            skip -= 1
-    return 0
+        tied = (scores[action] == best) & (not blocked[action])
+        chosen = action if tied & (skip == 0) else chosen
+        skip -= tied
+    return chosen
 
 
 @inlined
 def epsilon_greedy(t: Tables, row: int, scores: np.ndarray) -> int:
-    run = t.run[0]
-    if random_fraction(run) < run.epsilon:
-        scores = t.q[0]  # all zero, so every allowed action ties
-    return best_action(scores, t.blocked[row], random_bits(run))
+    bits = random_bits(t.run[0])  # the low half decides whether to explore, the high half how
+    explores = unsigned(bits) < t.run[0].epsilon * 2.0**32
+    scores = t.q[0] if explores else scores  # row 0 is all zero, so every allowed action ties
+    if is_plain_grid(t):  # the same, but the compiler now knows the length and unrolls
+        return best_action(scores[:4], t.blocked[0, :4], bits)
+    return best_action(scores, t.blocked[row], bits)
 
 
 @inlined

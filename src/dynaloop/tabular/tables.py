@@ -61,7 +61,7 @@ COUNTERS = {
 }
 RUN = _record(**PARAMETERS, **COUNTERS)
 
-PAIR = _record(count="f8", tried_at="i8", first="u4", evidence="f4")
+PAIR = _record(count="f8", tried_at="u4", first="u4")  # tried_at wraps round after 2**32 steps
 OUTCOME = _record(
     reward="f8",
     count="f8",
@@ -93,6 +93,7 @@ class Tables(NamedTuple):
     blocked: np.ndarray  # rows by actions, from the latest action mask
     visits: np.ndarray  # real steps taken from each row
     pairs: np.ndarray  # rows by actions of PAIR
+    evidence: np.ndarray  # rows by actions: log odds that the pair's behaviour has changed
     outcomes: np.ndarray  # OUTCOME, in the order first seen
     tried: np.ndarray  # the first outcome of each pair that the model can be asked about
     episodes: np.ndarray  # EPISODE
@@ -120,8 +121,9 @@ def empty_tables(n_actions: int) -> Tables:
         q=np.zeros((rows, n_actions)),
         values=np.zeros(rows),
         blocked=np.zeros((rows, n_actions), np.bool_),
-        visits=np.zeros(rows, np.int64),
+        visits=np.zeros(rows, np.uint32),
         pairs=np.zeros((rows, n_actions), PAIR),
+        evidence=np.zeros((rows, n_actions), np.float32),
         outcomes=np.zeros(outcomes, OUTCOME),
         tried=np.zeros(outcomes, np.uint32),
         episodes=np.zeros(512, EPISODE),
@@ -141,7 +143,7 @@ def empty_queue(t: Tables) -> Queue:
 
 
 SIZED_BY = {
-    "states": ("q", "values", "blocked", "visits", "pairs"),
+    "states": ("q", "values", "blocked", "visits", "pairs", "evidence"),
     "outcomes": ("outcomes", "tried"),
     "episodes": ("episodes",),
 }
@@ -149,11 +151,12 @@ SIZED_BY = {
 
 
 def grown(array: np.ndarray, length: int) -> np.ndarray:
-    """A copy that is `length` long. The system backs its new part with memory only once used."""
+    """A copy that is `length` long. The system backs its zeros with memory only once written."""
     if length <= len(array):
         return array
-    larger = np.zeros((length, *array.shape[1:]), array.dtype)
-    larger[: len(array)].view(np.uint8)[:] = array.view(np.uint8)  # records copy slowly by field
+    larger, used = np.zeros((length, *array.shape[1:]), array.dtype), array.view(np.uint8)
+    if used.any():
+        larger[: len(array)].view(np.uint8)[:] = used  # as bytes: records copy slowly, by field
     return larger
 
 

@@ -48,5 +48,6 @@ def latest_updates(agent: TabularAgent) -> list[Update]:
 def steps_since_tried(agent: TabularAgent) -> np.ndarray:
     """Dyna-Q+'s tau, shaped like `q_table`. It is NaN for a pair that was never tried."""
     memory = agent.memory
-    tried_at = memory.tables.pairs["tried_at"][memory.all_rows()]
-    return np.where(tried_at > 0, memory.count("real") - tried_at, np.nan)
+    pairs = memory.tables.pairs[memory.all_rows()]
+    now = np.uint32(memory.count("real") % 2**32)
+    return np.where(pairs["count"] > 0, now - pairs["tried_at"], np.nan)

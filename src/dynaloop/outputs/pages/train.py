@@ -97,11 +97,29 @@ def _draw_curves(recipe: Json, details: Json, figure: "Figure") -> None:
         xlabel = "episode" if "training_episodes" in recipe else "real steps"
         axes.set(title=CURVE_NAMES[name], xlabel=xlabel)
         axes.locator_params(axis="x", nbins=5)
-        lengths = [y for agent in details.values() for y in agent["curves"]["length"]["mean"]]
-        if name == "length" and lengths:
-            axes.set_ylim(0, min(axes.get_ylim()[1], 1.2 * max(lengths)))
+        means = [y for agent in details.values() for y in agent["curves"][name]["mean"]]
+        if means and (span := max(means) - min(means)):  # a few wide intervals must not flatten it
+            low, high = axes.get_ylim()
+            axes.set_ylim(max(low, min(means) - span / 5), min(high, max(means) + span / 5))
+        if name == "length":
+            axes.set_ylim(bottom=0)
     if len(details) > 1:
         figure.axes[0].legend(figure.axes[0].get_lines(), list(details))
+
+
+def _curves_section(recipe: Json, details: Json) -> Section:
+    if not any(len(agent["curves"]["length"]["x"]) for agent in details.values()):
+        return Section(
+            "Learning curves",
+            "No training episode ended, so there is none to draw. If this world never ends them, "
+            "wrap it in a TimeLimit.",
+        )
+    over = "seeds" if recipe["seeds"] > 1 else "the episodes in each stretch"
+    return Section(
+        "Learning curves",
+        f"Finished training episodes, exploration included. Bands are 95% intervals over {over}.",
+        plot=Plot(partial(_draw_curves, recipe, details), (8.0, 3.3)),
+    )
 
 
 def _draw_maps(pictures: Json, figure: "Figure") -> None:
@@ -134,15 +152,22 @@ def _map_section(pictures: Json) -> Section:
         "Policy and values",
         "What the first seed believes each state is worth, and what it does there. "
         f"It never acted in the light grey states. {first.get('note', '')}",
-        plot=Plot(partial(_draw_maps, pictures), (8.0, inches)),
+        plot=Plot(partial(_draw_maps, pictures), (8.0, inches), "compressed"),
     )
 
 
-def _headline(agents: Json) -> str:
+def _headline(recipe: Json, agents: Json) -> str:
     sentences = []
     for label, agent in agents.items():
         steps = f"{agent['budget']['real'] // agent['seeds']:,} real steps"
-        if measured := agent["measured_return"]:
+        measured = agent["measured_return"]
+        if measured and recipe["curve"] != "return":
+            earned = estimate_text(agent["cumulative_reward"])
+            sentences.append(
+                f"{label}: earned {earned} in {steps}. Its policy then measured "
+                f"{measured['mean']:.4g} in {measured['mean_length']:.1f} steps an episode."
+            )
+        elif measured:
             sentences.append(
                 f"{label}: measured return {estimate_text(measured)} after {steps}, "
                 f"against {agent['untrained_return']['mean']:.4g} untrained."
@@ -159,14 +184,7 @@ def page(summary: Json, details: Json) -> Page:
         sections.insert(0, _training_section(recipe, agents))
     if any("exact" in agent for agent in agents.values()):
         sections.append(_exact_section(agents))
-    over = "seeds" if recipe["seeds"] > 1 else "the episodes in each stretch"
-    sections.append(
-        Section(
-            "Learning curves",
-            f"Training episodes, exploration included. Bands are 95% intervals over {over}.",
-            plot=Plot(partial(_draw_curves, recipe, details), (8.0, 3.3)),
-        )
-    )
+    sections.append(_curves_section(recipe, details))
     if pictures := {label: agent["map"] for label, agent in details.items() if agent["map"]}:
         sections.append(_map_section(pictures))
     budgets = {label: agent["budget"] for label, agent in agents.items()}
@@ -174,4 +192,4 @@ def page(summary: Json, details: Json) -> Page:
     alone = next(iter(agents.values())) if len(agents) == 1 else {}
     title = recipe.get("title") or f"{', '.join(agents)} on {recipe['env']}"
     title += " (stopped early)" * summary["stopped_early"]
-    return Page(title, _headline(agents), sections, alone.get("verdict"))
+    return Page(title, _headline(recipe, agents), sections, alone.get("verdict"))
