@@ -83,7 +83,7 @@ def action_effects(model: AffineModel, names: Names) -> list[Effect]:
     ]
 
 
-def _held_out_misses(
+def held_out_misses(
     model: Metered, data: Transitions, longest: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Replay the logged actions. Sums of squares by length: the model's, and standing still's."""
@@ -113,7 +113,7 @@ def rollout_errors(data: Transitions) -> tuple[list[RolloutError], int]:
             model = Metered(AffineModel.fit(data.rows(folds != fold)))
         except UndeterminedError:
             continue
-        fold_squares, fold_counts = _held_out_misses(model, data.rows(folds == fold), longest)
+        fold_squares, fold_counts = held_out_misses(model, data.rows(folds == fold), longest)
         squares, counts, steps = squares + fold_squares, counts + fold_counts, steps + model.steps
     errors = np.sqrt(squares / counts[:, None])
     usable = np.flatnonzero(np.isfinite(errors).all(axis=(0, 2))).tolist()
