@@ -1,4 +1,4 @@
-"""Tabular learning on one core, beside a bare Numba loop, introrl and the cost of the env itself."""
+"""Tabular learning on one core, beside a bare Numba loop, introrl and the env alone."""
 
 import contextlib
 import io

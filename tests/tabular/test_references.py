@@ -1,4 +1,4 @@
-"""Learning, against independent implementations of Sutton and Barto's chapter 8 and exact optima."""
+"""Learning, against independent implementations of the textbook and against exact optima."""
 
 import gymnasium as gym
 import numpy as np

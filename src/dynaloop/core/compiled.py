@@ -39,7 +39,7 @@ def kernel(function: Function) -> Function:
 
 
 def undispatched(function: Function, *like: Any) -> Function:
-    """A kernel's machine code for arguments `like` these, without the search for it on each call."""
+    """A kernel's machine code for arguments `like` these, without a search on each call."""
     return cast(Function, cast(Any, function).compile(tuple(map(numba.typeof, like))))
 
 
