@@ -98,6 +98,19 @@ def report(folder: Path, /) -> None:
     print(f"Report: {write_report(read_run(folder), folder)}")
 
 
+@app.command
+def lab(*, port: int = 8765, no_browser: bool = False) -> None:
+    """Open the browser lab, which shows the real world beside the imagined one.
+
+    Args:
+        port: The port on 127.0.0.1, or 0 for any free one.
+        no_browser: Only print the address.
+    """
+    from dynaloop.cli.lab import open_lab
+
+    open_lab(port, with_browser=not no_browser)
+
+
 def main() -> None:
     try:
         app(sys.argv[1:])
