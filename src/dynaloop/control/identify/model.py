@@ -1,0 +1,156 @@
+"""A model fitted to logs: an ensemble, with the names, units and ranges of its signals."""
+
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dynaloop.control.identify.channel import Channel
+from dynaloop.control.identify.member import Member, Signals
+from dynaloop.control.identify.select import consensus
+from dynaloop.control.identify.system import System
+from dynaloop.data.checks import Sensor
+from dynaloop.data.log import Log
+
+
+@dataclass(frozen=True)
+class Signal:
+    """A column of the log. Its standard value is `(value - mean) / spread`."""
+
+    name: str
+    mean: float
+    spread: float
+    low: float
+    high: float
+    first: float
+
+    @classmethod
+    def of(cls, name: str, values: np.ndarray) -> "Signal":
+        known = values[np.isfinite(values)]
+        figures = known.mean(), known.std(), known.min(), known.max(), known[0]
+        return cls(name, *map(float, figures))
+
+
+@dataclass(frozen=True, eq=False)
+class Scale:
+    """Between engineering units and standard units, for a group of signals."""
+
+    mean: np.ndarray
+    spread: np.ndarray
+
+    @classmethod
+    def of(cls, signals: tuple[Signal, ...]) -> "Scale":
+        return cls(np.array([s.mean for s in signals]), np.array([s.spread for s in signals]))
+
+    def standard(self, values: np.ndarray) -> np.ndarray:
+        return (values - self.mean) / self.spread
+
+    def physical(self, values: np.ndarray) -> np.ndarray:
+        return values * self.spread + self.mean
+
+
+@dataclass(frozen=True, eq=False)
+class PlantModel:
+    """Members take the inputs, then the disturbances, and step every `dt` seconds."""
+
+    dt: float
+    inputs: tuple[Signal, ...]
+    disturbances: tuple[Signal, ...]
+    outputs: tuple[Signal, ...]
+    sensors: tuple[Sensor, ...]
+    members: tuple[Member, ...] = ()
+
+    @cached_property
+    def drives(self) -> Scale:
+        return Scale.of(self.inputs + self.disturbances)
+
+    @cached_property
+    def readings(self) -> Scale:
+        return Scale.of(self.outputs)
+
+    @cached_property
+    def clips(self) -> np.ndarray:
+        limits = np.array([(each.low, each.high) for each in self.sensors], dtype=float).T
+        limits = np.where(np.isnan(limits), [[-np.inf], [np.inf]], limits)
+        return np.ascontiguousarray(self.readings.standard(limits).T)
+
+    def signals(self, log: Log) -> Signals:
+        """A log on this model's clock, with a stretch for each episode."""
+        ends = np.cumsum(log.lengths)
+        stretches = np.column_stack([ends - log.lengths, ends] * 2)
+        inputs = np.ascontiguousarray(self.drives.standard(log.inputs))
+        return Signals(inputs, self.readings.standard(log.outputs), stretches, self.clips)
+
+    def simulate(self, log: Log, warmup: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The members' consensus, lowest and highest, from the inputs and the warm-up alone."""
+        data = self.signals(log)
+        runs = [member.free_run(data, warmup) for member in self.members]
+        physical = self.readings.physical
+        return physical(consensus(runs)), physical(np.min(runs, 0)), physical(np.max(runs, 0))
+
+    def step_responses(self, steps: int) -> np.ndarray:
+        """Change in output per unit of each drive, of the shape (member, drive, step, output).
+
+        The step is small, and taken from rest at the outputs' mean.
+        """
+        count, size = len(self.drives.mean), 0.2
+        responses = np.empty((len(self.members), count, steps, len(self.outputs)))
+        unclipped = np.full_like(self.clips, np.inf) * [-1, 1]
+        for index, member in enumerate(self.members):
+            rest = member.rest(np.zeros(len(self.outputs)), np.full(count, np.nan))
+            inputs = np.tile(rest.inputs, (count + 1, steps + 1, 1))
+            inputs[1:, 1:] += size * np.eye(count)[:, None]
+            firsts = np.arange(count + 1)[:, None] * (steps + 1)
+            stretches = firsts + np.array([1, steps + 1, 0, steps + 1])
+            data = Signals(inputs.reshape(-1, count), np.empty(0), stretches, unclipped)
+            starts = np.tile(rest.states, (count + 1, 1, 1))
+            runs = _causal(member).run(data, starts, np.zeros(starts.shape[:2]))
+            runs = runs.reshape(count + 1, steps, -1)
+            responses[index] = (runs[1:] - runs[0]) / size
+        return responses * self.readings.spread / self.drives.spread[:, None, None]
+
+    def to_dict(self) -> dict[str, Any]:
+        groups = ("inputs", "disturbances", "outputs", "sensors")
+        return {
+            "dt": self.dt,
+            **{group: [asdict(each) for each in getattr(self, group)] for group in groups},
+            "members": [[asdict(each) for each in member.channels] for member in self.members],
+        }
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "PlantModel":
+        """Raises ValueError where sizes disagree, because the kernels do not check them."""
+        inputs, disturbances, outputs = (
+            tuple(Signal(**each) for each in stored[group])
+            for group in ("inputs", "disturbances", "outputs")
+        )
+        sensors = tuple(Sensor(**each) for each in stored["sensors"])
+        count = len(inputs) + len(disturbances)
+        members = tuple(Member(tuple(map(_channel, each)), count) for each in stored["members"])
+        if {len(sensors), *(len(member.channels) for member in members)} != {len(outputs)} or any(
+            channel.system.inputs not in (count, count + len(outputs) - 1)
+            for member in members
+            for channel in member.channels
+        ):
+            raise ValueError("its sizes disagree")
+        return cls(float(stored["dt"]), inputs, disturbances, outputs, sensors, members)
+
+
+def _channel(stored: dict[str, Any]) -> Channel:
+    system = System(**stored["system"] | {"theta": np.array(stored["system"]["theta"], float)})
+    if system.order < 1 or system.units < 0 or system.parts.delays.shape != (system.inputs,):
+        raise ValueError("its sizes disagree")
+    mean = np.array(stored["mean"], float).reshape(system.order)
+    covariance = np.array(stored["covariance"], float).reshape(system.order, system.order)
+    return Channel(system, mean, covariance, float(stored["error"]), float(stored["noise"]))
+
+
+def _causal(member: Member) -> Member:
+    """A negative delay is only a logger's habit: it wrote each input beside its result."""
+    channels = []
+    for channel in member.channels:
+        system = replace(channel.system, theta=channel.system.theta.copy())
+        system.parts.delays.clip(0, None, out=system.parts.delays)
+        channels.append(replace(channel, system=system))
+    return replace(member, channels=tuple(channels))

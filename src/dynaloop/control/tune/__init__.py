@@ -1,0 +1,1 @@
+"""Improving a controller against an ensemble that was fitted to logs."""

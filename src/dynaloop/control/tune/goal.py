@@ -1,0 +1,149 @@
+"""What an engineer wants of a controller, in engineering units, and what a run then costs."""
+
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from dynaloop.core.settings import Settings
+
+LIMIT_PRICE = 100  # a reading beyond a limit costs this many times an error of the same size
+
+Number = Annotated[float, Field(ge=-1e30, le=1e30)]
+Positive = Annotated[float, Field(ge=1e-30, le=1e30)]
+Price = Annotated[float, Field(ge=0, le=1e30)]
+
+
+def _as_schedule(value: Any) -> Any:
+    return value if isinstance(value, list | tuple | np.ndarray) else [(0, value)]
+
+
+Schedule = Annotated[
+    tuple[tuple[Number, Number], ...], BeforeValidator(_as_schedule), Field(min_length=1)
+]
+"""Pairs of (seconds, value), each held until the next. One number is a constant."""
+
+
+def values_at(schedule: Schedule, times: np.ndarray) -> np.ndarray:
+    starts, values = np.array(schedule).T
+    return values[np.searchsorted(starts, times * (1 + 1e-12), side="right") - 1]
+
+
+class _Scheduled(Settings):
+    @field_validator("set_points", "values", check_fields=False)
+    @classmethod
+    def _in_order(cls, schedule: Schedule | None, info: Any) -> Schedule | None:
+        times = [time for time, _ in schedule or [(0, 0)]]
+        if times[0] != 0 or times != sorted(set(times)):
+            raise ValueError(
+                f"The times in {info.field_name} must start at 0 and rise. Reorder them."
+            )
+        return schedule
+
+
+class OutputGoal(_Scheduled):
+    """`tolerance` is the error that costs 1."""
+
+    set_points: Schedule | None = None
+    start: Number | None = None
+    tolerance: Positive = 1.0
+    min: Number | None = None
+    max: Number | None = None
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        return -np.inf if self.min is None else self.min, np.inf if self.max is None else self.max
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        low, high = self.limits
+        if low >= high:
+            raise ValueError(f"min is {low:g}, which is not below max. Correct one of them.")
+        for _, value in self.set_points or ():
+            if not low <= value <= high:
+                raise ValueError(f"set_points has {value:g}, outside min and max. Change either.")
+        return self
+
+
+class InputGoal(Settings):
+    """`controls` names the output that this input's PID reads."""
+
+    min: Number
+    max: Number
+    rate_limit: Positive | None = None
+    safe: Number | None = None
+    effort_price: Price = 0.0
+    travel_price: Price = 0.0
+    controls: str | None = None
+
+    @property
+    def fallback(self) -> float:
+        return min(max(0.0, self.min), self.max) if self.safe is None else self.safe
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        if self.min >= self.max:
+            raise ValueError(f"min is {self.min:g}, which is not below max. Correct one of them.")
+        if not self.min <= self.fallback <= self.max:
+            raise ValueError(f"safe is {self.safe:g}, outside min and max. Put it between them.")
+        return self
+
+
+class DisturbanceGoal(_Scheduled):
+    values: Schedule
+
+
+class Pid(Settings):
+    """In parallel form, with times in seconds. With no gains, the input stays at `bias`."""
+
+    kp: Number = 0.0
+    ki: Number = 0.0
+    kd: Number = 0.0
+    filter: Price = 0.0
+    bias: Number | None = None
+
+
+class Goal(Settings):
+    """`baseline` is a PID for each input, or the folder of an earlier improvement."""
+
+    format: Literal[1] = 1
+    duration: Positive
+    policy: Literal["pid", "linear"] = "pid"
+    phase_margin: Annotated[float, Field(ge=0, le=120)] = 45.0
+    gain_margin: Annotated[float, Field(ge=1, le=100)] = 2.0
+    max_travel: Positive = 2.0
+    outputs: dict[str, OutputGoal]
+    inputs: dict[str, InputGoal]
+    disturbances: dict[str, DisturbanceGoal] = Field(default_factory=dict)
+    baseline: dict[str, Pid] | str
+
+    @property
+    def tracked(self) -> list[str]:
+        return [name for name, wish in self.outputs.items() if wish.set_points]
+
+    def set_points(self, times: np.ndarray) -> np.ndarray:
+        schedules = [wish.set_points for wish in self.outputs.values() if wish.set_points]
+        return np.column_stack([values_at(schedule, times) for schedule in schedules])
+
+    def cost(self, readings: np.ndarray, inputs: np.ndarray, dt: float) -> np.ndarray:
+        """Of runs with the axes (..., step, signal), imagined or measured alike."""
+        times = np.arange(readings.shape[-2]) * dt
+        total = np.zeros(readings.shape[:-2])
+        for index, wish in enumerate(self.outputs.values()):
+            read = readings[..., index]
+            if wish.set_points:
+                total += np.mean(
+                    ((read - values_at(wish.set_points, times)) / wish.tolerance) ** 2, -1
+                )
+            if wish.min is not None or wish.max is not None:
+                beyond = (read - read.clip(*wish.limits)) / wish.tolerance
+                total += LIMIT_PRICE * np.mean(beyond**2, axis=-1)
+        effort, moves = np.array([(w.effort_price, w.travel_price) for w in self.inputs.values()]).T
+        return (
+            total + np.abs(inputs).mean(axis=-2) @ effort + travel(inputs) @ moves / self.duration
+        )
+
+
+def travel(inputs: np.ndarray) -> np.ndarray:
+    """How far each input moved in all, up and down."""
+    return np.abs(np.diff(inputs, axis=-2)).sum(axis=-2)

@@ -1,0 +1,79 @@
+"""Reaction curves, and the rule-of-thumb PI that follows from one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dynaloop.control.identify.model import PlantModel
+from dynaloop.control.identify.select import consensus
+from dynaloop.control.tune.goal import Pid
+
+MAX_STEPS = 5000
+
+
+@dataclass(frozen=True)
+class Reaction:
+    """A step response as a dead time and one lag, in seconds.
+
+    Attributes:
+        gain: Where the response has got to when it settles, or else at the end of the log's length.
+        agreement: The share of members whose response has the same sign.
+    """
+
+    gain: float
+    dead_time: float
+    lag: float
+    agreement: float
+
+    @classmethod
+    def of(cls, responses: np.ndarray, dt: float) -> "Reaction":
+        """From the members' responses, by the times to 28% and 63% of the change."""
+        curve = consensus(list(responses))
+        gain = float(curve[-1])
+        if abs(gain) < 0.2 * np.abs(curve).max():  # an effect that fades is judged at its height
+            gain = float(curve[np.abs(curve).argmax()])
+        if not gain:
+            return cls(0.0, dt, dt, 0.0)
+        risen = np.maximum.accumulate(curve / gain)
+        early, late = np.interp([0.283, 0.632], risen, np.arange(len(curve)) * dt)
+        lag = max(1.5 * (late - early), dt / 2)
+        signs = responses[:, np.argmax(risen >= 0.99)] * gain > 0
+        return cls(gain, float(max(late - lag, 0.03 * lag, dt)), float(lag), float(signs.mean()))
+
+    @property
+    def seconds(self) -> float:
+        return self.dead_time + self.lag
+
+    def rule_of_thumb(self) -> Pid:
+        """Skogestad's SIMC rule, with the closed loop as fast as the dead time."""
+        kp = self.lag / (2 * self.dead_time * (self.gain or 1))
+        return Pid(kp=kp, ki=kp / min(self.lag, 8 * self.dead_time))
+
+
+def reactions(model: PlantModel, steps: int) -> tuple[list[list[Reaction]], np.ndarray]:
+    """For each drive and output, with the responses that they were read from."""
+    responses = model.step_responses(min(steps, MAX_STEPS))
+    found = [
+        [
+            Reaction.of(responses[:, drive, :, output], model.dt)
+            for output in range(len(model.outputs))
+        ]
+        for drive in range(responses.shape[1])
+    ]
+    return found, responses
+
+
+def pair_up(model: PlantModel, found: list[list[Reaction]], outputs: list[int]) -> dict[int, int]:
+    """An output for each input while they last, taking the strongest and quickest effects first."""
+    strengths = {
+        (drive, output): abs(found[drive][output].gain)
+        * model.inputs[drive].spread
+        / (model.outputs[output].spread * found[drive][output].seconds)
+        for drive in range(len(model.inputs))
+        for output in outputs
+    }
+    pairs: dict[int, int] = {}
+    for drive, output in sorted(strengths, key=strengths.__getitem__, reverse=True):
+        if drive not in pairs and output not in pairs.values():
+            pairs[drive] = output
+    return pairs
