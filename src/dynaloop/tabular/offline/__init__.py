@@ -1,0 +1,1 @@
+"""Improving on the decisions in a log, with no world to ask."""
