@@ -7,6 +7,8 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
+from dynaloop.cli import logs
+from dynaloop.cli.options import Json, Out
 from dynaloop.core.errors import DynaloopError
 
 app = App(
@@ -21,11 +23,6 @@ Overrides = Annotated[
     Parameter(
         name="--set", help="Change a setting: key=value. May be repeated.", show_default=False
     ),
-]
-Out = Annotated[Path | None, Parameter(help="A new folder for the run. Default: under runs/.")]
-Json = Annotated[
-    bool,
-    Parameter(name="--json", help="Print one JSON document. The report is drawn only with --out."),
 ]
 
 
@@ -109,6 +106,10 @@ def lab(*, port: int = 8765, no_browser: bool = False) -> None:
     from dynaloop.cli.lab import open_lab
 
     open_lab(port, with_browser=not no_browser)
+
+
+for _command in (logs.fit, logs.improve, logs.export, logs.verdict):
+    app.command(_command)
 
 
 def main() -> None:

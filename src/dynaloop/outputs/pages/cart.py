@@ -1,10 +1,11 @@
 """The cart experiment's page."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from dynaloop.outputs.log_figures import Json, list_table
 from dynaloop.outputs.page import (
     IMAGINED,
     NEUTRAL,
@@ -19,7 +20,6 @@ from dynaloop.outputs.page import (
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Json = dict[str, Any]
 MAX_STARTS_DRAWN = 4
 BUDGET_LINES = {
     "imagined": "Imagined learner",
@@ -32,10 +32,6 @@ BUDGET_LINES = {
 def cart_budget(budget: Json) -> Section:
     text = "Calls are counted as they happen, and are not time. Display calls decide nothing."
     return budget_section({label: budget[name] for name, label in BUDGET_LINES.items()}, text)
-
-
-def list_table(heading: str, lines: list[str]) -> Table | None:
-    return Table([heading], [[line] for line in lines]) if lines else None
 
 
 def _labels(summary: Json) -> dict[str, str]:

@@ -3,8 +3,9 @@
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from dynaloop.outputs.log_figures import Json, list_table
 from dynaloop.outputs.page import IMAGINED, NEUTRAL, REAL, Page, Plot, Section, Table
-from dynaloop.outputs.pages.cart import Json, cart_budget, list_table
+from dynaloop.outputs.pages.cart import cart_budget
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

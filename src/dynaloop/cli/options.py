@@ -1,0 +1,12 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+Out = Annotated[Path | None, Parameter(help="A new folder for the run. Default: under runs/.")]
+Json = Annotated[
+    bool,
+    Parameter(name="--json", help="Print one JSON document. The report is drawn only with --out."),
+]

@@ -1,0 +1,1 @@
+"""Policies as Python or C99 files that need nothing else."""

@@ -1,0 +1,60 @@
+"""`fit`, `improve` and `verdict` as Python functions."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from dynaloop.core.errors import DynaloopError
+from dynaloop.core.settings import Settings
+from dynaloop.core.store import PathLike, write_atomically
+from dynaloop.experiments.logs.recipes import fit_recipe, improve_recipe, verdict_recipe
+from dynaloop.experiments.result import Result
+from dynaloop.experiments.run import run_recipe
+from dynaloop.experiments.store import new_run_folder, run_files
+from dynaloop.outputs.page import page_for
+
+
+class LogResult(Result):
+    """`summary` is what the command prints with `--json`. Printing it gives the finding."""
+
+    @property
+    def goal(self) -> dict[str, Any]:
+        """A fresh copy of the goal that `fit` suggests, to change and pass to `improve`."""
+        if "goal.toml" not in self.files:
+            raise DynaloopError("Only what fit() returns suggests a goal. Ask that for it.")
+        return tomllib.loads(self.files["goal.toml"].decode())
+
+    def save(self, folder: PathLike) -> None:
+        """Write the folder that the command would have written, with its report."""
+        from dynaloop.outputs.report import report_html  # Matplotlib is slow to import
+
+        with new_run_folder(Path(folder), "") as made:
+            for name, content in (run_files(self) | {"report.html": report_html(self)}).items():
+                write_atomically(made / name, content)
+
+    def __repr__(self) -> str:
+        page = page_for(self)
+        return f"Verdict: {page.verdict}. {page.headline}" if page.verdict else page.headline
+
+
+def _run(recipe: Settings) -> LogResult:
+    return LogResult(**vars(run_recipe(recipe)))
+
+
+def fit(logs: Any, **columns_and_options: Any) -> LogResult:
+    """Fit a model to a log or a list of logs: paths, DataFrames, dicts of columns or 2-D arrays.
+
+    Give `inputs` and `outputs` for a continuous plant, or `state` and `action` for discrete
+    decisions. Every option of `dynaloop fit` is a keyword.
+    """
+    return _run(fit_recipe(logs=logs, **columns_and_options))
+
+
+def improve(model: Any, goal: Any, *, anyway: bool = False, seed: int = 0) -> LogResult:
+    """Improve a policy in what `fit` returned or wrote. The goal is a dict or a TOML file."""
+    return _run(improve_recipe(model=model, goal=goal, anyway=anyway, seed=seed))
+
+
+def verdict(policy: Any, *, old: Any, new: Any) -> LogResult:
+    """Judge logs of real trials of the baseline and of the policy that `improve` gave."""
+    return _run(verdict_recipe(policy=policy, old=old, new=new))

@@ -1,0 +1,102 @@
+import ctypes
+import runpy
+import shutil
+import subprocess
+import sys
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from plants import Plant
+
+import dynaloop as dl
+from dynaloop.outputs.report import report_html
+
+AWKWARD = '=1+1 */ """ \\ ??/ <script>é\n'
+pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+
+
+class Exports:
+    """Both files of a policy, after they have passed their own test vectors."""
+
+    def __init__(self, policy, folder):
+        for name in ("my policy.py", "my policy.c"):
+            dl.export(policy, folder / name)
+        subprocess.run([sys.executable, "-I", "-S", folder / "my policy.py"], check=True)
+        flags = ["-std=c99", "-O2", "-Wall", "-Wextra", "-pedantic", "-Werror", "-shared", "-fPIC"]
+        subprocess.run(
+            ["cc", *flags, folder / "my policy.c", "-o", folder / "p.so", "-lm"], check=True
+        )
+        self.python, self.c = runpy.run_path(folder / "my policy.py"), ctypes.CDLL(folder / "p.so")
+        assert self.c.my_policy_self_test() == 0
+        self.policy, self.state = self.python["Policy"](), ctypes.create_string_buffer(4096)
+        self.c.my_policy_reset(self.state)
+
+    def step(self, values):
+        given, result = np.array(values, float), np.zeros(len(self.python["GIVES"]))
+        self.c.my_policy_step(self.state, given.ctypes, result.ctypes)
+        assert self.policy.step(values) == pytest.approx(result, rel=1e-12, abs=1e-12)
+        return result
+
+
+@pytest.mark.parametrize("policy", ["pid", "linear"])
+def test_a_controller_whose_names_are_awkward(tmp_path, policy):
+    log, name = Plant("lags", 0).log(400), AWKWARD + "y"
+    fitted = dl.fit({"u": log["u"], name: log["y"]}, inputs="u", outputs=name)
+    goal = fitted.goal | {"policy": policy}
+    goal["inputs"]["u"] |= {"safe": 30, "rate_limit": 20}
+    improved = dl.improve(fitted, goal)
+    exports = Exports(improved, tmp_path)
+    assert exports.python["TAKES"][0] == name
+    assert ctypes.c_char_p.in_dll(exports.c, "my_policy_takes").value.decode() == name
+    assert [exports.step([np.nan, 1])[0] for _ in range(5)][-1] == 30
+    assert b"<script>" not in report_html(improved) + report_html(fitted)
+
+    exports.python["KP"][0][0] *= 1.001
+    assert exports.python["self_test"]() > 0
+    with pytest.raises(dl.DynaloopError, match="already exists"):
+        dl.export(improved, tmp_path / "my policy.c")
+
+
+def test_a_policy_from_a_discrete_log(tmp_path):
+    actions = ["good"] * 50 + ["bad"] * 40 + [AWKWARD + "!"] * 10
+    log = {"episode": range(100), "s": ["a"] * 100, "a": actions, "r": [1] * 50 + [0] * 50}
+    fitted = dl.fit(log, state="s", action="a", reward="r")
+    exports = Exports(dl.improve(fitted, fitted.goal), tmp_path)
+    policy, amend, draw = exports.policy, exports.c.my_policy_amend, exports.c.my_policy_draw
+    amend.restype = draw.restype = ctypes.c_char_p
+    drawn = [policy.draw("a", chance) for chance in np.arange(0.005, 1, 0.01)]
+    assert (drawn.count("good"), drawn.count(AWKWARD + "!")) == (90, 10)
+    assert [draw(state, ctypes.c_double(1)) for state in (b"a", b"b")] == [b"good", None]
+    assert [policy.draw(state, 1) for state in "ab"] == ["good", None]
+    for state, proposed, expected in (
+        ("a", "bad", "good"),
+        ("a", "new", "new"),
+        ("b", "bad", "bad"),
+    ):
+        assert policy.amend(state, proposed) == expected
+        assert amend(state.encode(), proposed.encode()).decode() == expected
+
+
+@pytest.mark.parametrize("name", ["FrozenLake-v1", "Blackjack-v1"])
+def test_a_tabular_agent_acts_as_in_the_library(tmp_path, name):
+    agent = dl.Dyna(gym.make(name), seed=0).learn(2000)
+    agent.save(tmp_path / "agent")
+    exports = Exports(tmp_path / "agent", tmp_path)
+    agent.observation_space.seed(0)
+    for _ in range(300):
+        observation = agent.observation_space.sample()
+        assert (
+            exports.step(np.ravel(observation)) == agent.predict(observation, deterministic=True)[0]
+        )
+    assert exports.step([np.nan] * len(exports.python["TAKES"])) == 0
+
+
+def test_what_cannot_be_exported(tmp_path):
+    for policy, file, message in (
+        (tmp_path, "a.c", "no policy.json"),
+        (3, "a.c", "cannot be exported"),
+        (3, "a.rs", ".py or .c"),
+    ):
+        with pytest.raises(dl.DynaloopError, match=message):
+            dl.export(policy, tmp_path / file)
