@@ -67,6 +67,11 @@ copy_to_stack = cast(Callable[[np.ndarray], np.ndarray], _copy_to_stack)
 
 
 @inlined
+def larger(a: float, b: float) -> float:
+    return a if a > b else b  # one instruction; max() also looks for NaN
+
+
+@inlined
 def scramble(bits: np.uint64) -> np.uint64:
     """SplitMix64's output function (Steele, Lea and Flood, 2014)."""
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dynaloop.core.compiled import kernel
+from dynaloop.core.compiled import inlined, kernel
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.mdp import MDP
 from dynaloop.core.settings import whole_number
 
-MAX_ITERATIONS = 200_000
+PATIENCE = 2000
 
 
 class Solution(NamedTuple):
@@ -65,23 +65,39 @@ def _improve(
     return least, most
 
 
-@kernel
-def _follow(
+@inlined
+def _follow_once(
     chain: _Chain, values: np.ndarray, out: np.ndarray, backwards: bool
 ) -> tuple[float, float]:
-    """One sweep of policy evaluation, with the same conventions as `_improve`."""
     least, most = np.inf, -np.inf
     for step in range(len(values)):
         state = np.uint64(len(values) - 1 - step if backwards else step)
         index = np.uint64(chain.ends[state - np.uint64(1)] if state else 0)
-        total = chain.reward[state]
-        while index < chain.ends[state]:
+        end, total = chain.ends[state], chain.reward[state]
+        while index < end:
             total += chain.weight[index] * values[chain.next_state[index]]
             index += np.uint64(1)
         change = total - values[state]
         least, most = (change if change < least else least), (change if change > most else most)
         out[state] = total
     return least, most
+
+
+@inlined
+def _size_of_change(least: float, most: float, endless: bool) -> float:
+    return (most - least) / 2 if endless else max(most, -least)
+
+
+@kernel
+def _follow(
+    chain: _Chain, values: np.ndarray, spare: np.ndarray, endless: bool, rounds: int, enough: float
+) -> None:
+    """Policy evaluation, two sweeps a round: into `spare` and back, or there and back in place."""
+    for _ in range(rounds):
+        _follow_once(chain, values, spare, not endless)
+        least, most = _follow_once(chain, spare, values, False)
+        if _size_of_change(least, most, endless) <= enough:
+            return
 
 
 def _empty_chain(mdp: MDP) -> _Chain:
@@ -121,32 +137,30 @@ def solve(
     # Where nothing ever ends, the spread of the changes bounds the error (MacQueen, 1966) and
     # falls far faster than their size. Otherwise sweeping in place is quicker.
     firsts = mdp.offsets[:: mdp.n_actions]
-    endless = gamma < 1 and not mdp.terminated.any() and (firsts[1:] > firsts[:-1]).all()
+    endless = bool(gamma < 1 and not mdp.terminated.any() and (firsts[1:] > firsts[:-1]).all())
     reach = gamma / (1 - gamma) if gamma < 1 else 1.0
     if not endless:
         spare = values
         if gamma < 1:  # starting below the optimum guarantees convergence
             values += mdp.reward.min(initial=0) / (1 - gamma)
 
-    def size(least: float, most: float) -> float:
-        return (most - least) / 2 if endless else max(most, -least)
-
-    most_sweeps = 0 if gamma == 1 else int(np.clip(2e7 // (len(mdp.next_state) + 1), 30, 300))
-    for iteration in range(1, MAX_ITERATIONS + 1):
+    rounds = 0 if gamma == 1 else int(np.clip(1e7 // (len(mdp.next_state) + 1), 15, 300))
+    # News crosses any MDP within one sweep for each state, so a longer stall means no limit.
+    iteration, to_beat, deadline = 0, np.inf, 1
+    while iteration < deadline:
+        iteration += 1
         least, most = _improve(mdp, gamma, values, spare, chain)
         values, spare = spare, values
-        residual = size(least, most)
-        rounding = 4e-16 * max(values.max(), -values.min())
+        residual = _size_of_change(least, most, endless)
+        rounding = 3e-14 * max(values.max(), -values.min())
         if residual * reach <= tolerance or residual <= rounding:
             values += reach * (least + most) / 2 if endless else 0
             return Solution(values, chain.policy, iteration)
+        if residual < to_beat:
+            to_beat, deadline = 0.999 * residual, iteration + mdp.n_states + PATIENCE
         # Early policies are soon replaced, so only later ones are worth following closely.
         enough = max(residual * 0.3**iteration, tolerance / reach / 2, rounding)
-        for sweep in range(most_sweeps):
-            change = size(*_follow(chain, values, spare, not endless and sweep % 2 == 0))
-            values, spare = spare, values
-            if change <= enough:
-                break
+        _follow(chain, values, spare, endless, rounds, enough)
     raise DynaloopError(
         f"The values did not settle with gamma {gamma}: some episodes seem never to end. "
         "Use a smaller gamma, or give a horizon."

@@ -14,6 +14,7 @@ SAVE_NAME = "agent.safetensors"
 
 # Named, not imported: each engine takes a moment to load.
 _CLASSES = {
+    RECOMMENDED: "tabular.agents:TabularDyna",
     "q-learning": "tabular.agents:QLearning",
     "dyna-q": "tabular.agents:DynaQ",
     "dyna-q-plus": "tabular.agents:DynaQPlus",
@@ -26,10 +27,8 @@ _CLASSES = {
 def agent_class(name: str, env: Any = None) -> Any:
     """The class for an agent's name. What "dyna" stands for depends on the spaces of `env`."""
     name = name.lower().replace("+", "-plus")
-    if name == RECOMMENDED:
-        name = "dyna-q"
     if name not in _CLASSES:
-        raise unknown("agent", name, [RECOMMENDED, *_CLASSES])
+        raise unknown("agent", name, _CLASSES)
     module, _, attribute = _CLASSES[name].partition(":")
     return getattr(import_module(f"dynaloop.{module}"), attribute)
 

@@ -104,7 +104,7 @@ class TabularAgent:
                 raise DynaloopError(
                     "Your own model's rewards get no bonus in planning. Use bonus='acting'."
                 )
-            parameters |= {"planning_steps": 0, "search_control": tables.UNIFORM}
+            parameters |= {"planning_steps": 0, "search_control": tables.UNIFORM, "direct": True}
         return parameters
 
     def _planner(self) -> Step:
@@ -247,6 +247,11 @@ class TabularAgent:
     def q_table(self) -> np.ndarray:
         """A copy of Q as states by actions, both in row-major order."""
         return self._q(self._all_rows("The Q table", "q_values(observation)"))
+
+    @property
+    def visit_counts(self) -> np.ndarray:
+        """For each row of `q_table`, the real steps taken from that state."""
+        return self.memory.tables.visits[self._all_rows("The counts", "model.outcomes()")]
 
     @property
     def policy_is_a_table(self) -> bool:

@@ -4,6 +4,14 @@ from dynaloop.tabular import settings
 from dynaloop.tabular.agent import TabularAgent
 
 
+class TabularDyna(TabularAgent):
+    """The recommended agent: prioritized sweeping of hopeful values over a count model."""
+
+    name = "dyna"
+    Settings = settings.DynaSettings
+    usual_steps = 20_000
+
+
 class QLearning(TabularAgent):
     """Direct RL alone: Dyna-Q with no planning."""
 

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-from dynaloop.core.compiled import Record, inlined, unsigned
-from dynaloop.tabular.model import sample_outcome
+from dynaloop.core.compiled import Record, inlined, larger, unsigned
+from dynaloop.tabular.hope import planning_bonus
+from dynaloop.tabular.model import sample_outcome, steps_since_tried
 from dynaloop.tabular.tables import Tables
 
 
@@ -31,11 +32,6 @@ def refresh_value(t: Tables, row: int) -> None:
         for action in range(t.q.shape[1]):
             best = larger(best, -np.inf if t.blocked[row, action] else t.q[row, action])
         t.values[row] = best
-
-
-@inlined
-def larger(a: float, b: float) -> float:
-    return a if a > b else b  # one instruction; max() also looks for NaN
 
 
 @inlined
@@ -106,11 +102,6 @@ def expectations(t: Tables, first: int) -> tuple[float, float]:
 
 
 @inlined
-def steps_since_tried(t: Tables, row: int, action: int) -> int:
-    return unsigned(t.run[0].real - t.pairs[row, action].tried_at)
-
-
-@inlined
 def time_bonus(t: Tables, row: int, action: int, kappa: float) -> float:
     """Dyna-Q+'s kappa sqrt(tau), where tau counts real steps since the pair was tried."""
     return kappa * math.sqrt(np.float32(steps_since_tried(t, row, action)))
@@ -129,6 +120,9 @@ def back_up(t: Tables, first: int) -> None:
     bonus = 0.0
     if run.planning_kappa:
         bonus = time_bonus(t, row, action, run.planning_kappa)
+        target += bonus
+    elif run.optimistic:
+        bonus = planning_bonus(t, first, target)
         target += bonus
     move_towards(t, row, action, target, size)
     run.imagined += 1

@@ -9,6 +9,8 @@ from dynaloop.core.errors import DynaloopError
 from dynaloop.core.mdp import MDP
 from dynaloop.core.solver import action_values, solve
 from dynaloop.tabular.memory import MAX_DENSE_STATES, Memory
+from dynaloop.tabular.smoothing import smoothed
+from dynaloop.tabular.tables import COUNTS
 
 
 class Outcome(NamedTuple):
@@ -59,6 +61,9 @@ def planned_values(memory: Memory) -> np.ndarray:
     """
     rows, gamma = memory.count("states"), min(memory.count("gamma"), 1 - 1e-4)
     mdp = _as_mdp(memory, np.arange(rows), rows)
+    if memory.count("model") == COUNTS and memory.count("branches"):
+        tries = memory.tables.pairs["count"][:rows].ravel()[mdp.pairs()]
+        mdp = mdp._replace(probability=smoothed(np.round(mdp.probability * tries), mdp.pairs()))
     allowed = ~memory.tables.blocked[:rows].ravel()[mdp.pairs()]
     kept_before = np.append(0, allowed.cumsum()).astype(np.uint32)
     # Where nothing has been tried, assume that steps go on costing what they have on average.

@@ -4,8 +4,9 @@
 """
 
 from dynaloop.core.compiled import inlined
-from dynaloop.tabular import lookahead, sweeping
+from dynaloop.tabular import lookahead, optimism, sweeping
 from dynaloop.tabular.backups import back_up, learn_from_step, refresh_value
+from dynaloop.tabular.hope import add_close_call_bonus
 from dynaloop.tabular.lookahead import Tree
 from dynaloop.tabular.model import assume_untried_actions_stay_put, learn_model
 from dynaloop.tabular.policy import add_time_bonus, epsilon_greedy
@@ -38,12 +39,16 @@ def observe(
         learn_from_step(t, row, action, reward, next_row, terminated, count)
 
     # 2. Model learning
+    if queue is not None and run.optimistic:
+        optimism.measure_noise(t, row, action, reward, next_row, terminated)
     learn_model(t, row, action, reward, next_row, terminated)
     if run.planning_kappa:
         assume_untried_actions_stay_put(t, row)
 
     # 3. Planning
-    if not run.direct and t.pairs[row, action].first:
+    if queue is not None and run.optimistic:
+        optimism.update_hopes(t, queue, reward, terminated)
+    if run.expected and not run.direct and t.pairs[row, action].first:
         back_up(t, t.pairs[row, action].first)
     if queue is not None:
         sweeping.notice(t, queue, row, action)
@@ -67,11 +72,14 @@ def plan(t: Tables, queue: Queue | None, updates: int) -> None:
 @inlined
 def act(t: Tables, tree: Tree | None, row: int) -> int:
     """Epsilon-greedy on Q, or on what planning at decision time finds."""
-    if tree is None and not t.run[0].acting_kappa:
+    run = t.run[0]
+    if tree is None and not (run.acting_kappa or run.optimistic):
         return epsilon_greedy(t, row, t.q[row])
     score_actions(t, tree, row)
-    if t.run[0].acting_kappa:
+    if run.acting_kappa:
         add_time_bonus(t, row, t.scores)
+    if run.optimistic:
+        add_close_call_bonus(t, row)
     return epsilon_greedy(t, row, t.scores)
 
 

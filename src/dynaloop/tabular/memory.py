@@ -46,7 +46,7 @@ class Memory:
             self.tree = empty_tree(parameters.get("simulations", 0), self.actions.size)
         for name, value in parameters.items():
             self.tables.run[name] = value
-        self.explores_in_q = bool(self.count("planning_kappa"))
+        self.explores_in_q = bool(self.count("planning_kappa") or self.count("optimistic"))
 
     def reserve(self, steps: int) -> None:
         """Make room for this many real steps."""

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from dynaloop.core.compiled import Record, inlined, random_fraction, signed
+from dynaloop.core.compiled import Record, inlined, random_fraction, signed, unsigned
 from dynaloop.tabular.tables import COUNTS, GIVEN, LAST, REPLAY, SWEEPING, Tables
 
 # With noisy rewards every outcome is new. Past this many for one next state, a reward joins the
@@ -152,6 +152,11 @@ def _learn_outcome(
         run.novelty_chances += 1 / pair.count
     if not in_doubt:  # otherwise the pair keeps its exploration bonus until a try settles it
         pair.tried_at = run.real
+
+
+@inlined
+def steps_since_tried(t: Tables, row: int, action: int) -> int:
+    return unsigned(t.run[0].real - t.pairs[row, action].tried_at)
 
 
 @inlined

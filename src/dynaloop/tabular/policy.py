@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from dynaloop.core.compiled import below, inlined, kernel, random_bits, scramble, unsigned
-from dynaloop.tabular.backups import is_plain_grid, larger, time_bonus
+from dynaloop.core.compiled import below, inlined, kernel, larger, random_bits, scramble, unsigned
+from dynaloop.tabular.backups import is_plain_grid, time_bonus
 from dynaloop.tabular.tables import Tables
 
 

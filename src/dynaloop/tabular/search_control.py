@@ -41,7 +41,13 @@ def plan_uniformly(shared: Tables, updates: int) -> None:
     """
     t = Tables(copy_to_stack(shared.run), *shared[1:])
     run = t.run[0]
-    if not is_plain_grid(t) or len(t.trace) or run.model == REPLAY or run.branches:
+    if (
+        not is_plain_grid(t)
+        or len(t.trace)
+        or run.model == REPLAY
+        or run.branches
+        or run.optimistic
+    ):
         _uniform_updates(t, updates)
     elif run.expected and not run.planning_kappa:
         _uniform_updates(t, updates)

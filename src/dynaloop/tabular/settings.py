@@ -28,8 +28,8 @@ class TabularSettings(Settings):
     action_masks: bool = True
 
     def parameters(self) -> dict[str, Any]:
-        """Values for `tables.PARAMETERS`. Those left out are 0."""
-        return {name: value for name, value in self if name in tables.PARAMETERS}
+        """Fields of the run record. Those left out are 0."""
+        return {name: value for name, value in self if name in tables.PARAMETERS | tables.COUNTERS}
 
 
 class QLearningSettings(TabularSettings):
@@ -68,6 +68,8 @@ class DynaQSettings(QLearningSettings):
             "model": MODELS[self.model],
             "search_control": SEARCH_CONTROLS[self.search_control],
             "expected": self.expected,
+            # The textbook's sweeping queues the real step's pair instead of updating it.
+            "direct": self.expected or self.search_control != "sweeping",
         }
 
 
@@ -92,6 +94,16 @@ class DynaQPlusSettings(DynaQSettings):
 
 class SweepingSettings(DynaQSettings):
     search_control: SearchControl = "sweeping"
+
+
+class DynaSettings(TabularSettings):
+    gamma: float = Field(0.99, ge=0, le=0.9999)
+    epsilon: Fraction = 0.0
+    planning_steps: Updates = 200
+
+    def parameters(self) -> dict[str, Any]:
+        parts = {"search_control": tables.SWEEPING, "expected": True, "optimistic": True}
+        return super().parameters() | parts
 
 
 class RTDPSettings(TabularSettings):

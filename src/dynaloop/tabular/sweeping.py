@@ -76,7 +76,7 @@ def _sweep_pairs(t: Tables, queue: Queue, updates: int) -> None:
 
 
 @inlined
-def _queue_state(t: Tables, queue: Queue, row: int) -> None:
+def queue_state(t: Tables, queue: Queue, row: int) -> None:
     _push(t, queue, row, abs(state_value(t, row) - queue.spread_values[row]))
 
 
@@ -95,7 +95,7 @@ def _sweep_states(t: Tables, queue: Queue, updates: int) -> None:
         while index:
             outcome = t.outcomes[index]
             back_up(t, t.pairs[outcome.row, outcome.action].first)
-            _queue_state(t, queue, outcome.row)
+            queue_state(t, queue, outcome.row)
             index = queue.next_predecessor[index]
 
 
@@ -104,7 +104,7 @@ def notice(t: Tables, queue: Queue, row: int, action: int) -> None:
     """Queue what a real step from this pair has put out of date."""
     _link_new_outcomes(t, queue)
     if t.run[0].expected:
-        _queue_state(t, queue, unsigned(row))
+        queue_state(t, queue, unsigned(row))
     else:
         _queue_pair(t, queue, unsigned(row), action)
 

@@ -26,8 +26,6 @@ PARAMETERS = {
     "epsilon": "f8",
     "planning_kappa": "f8",
     "acting_kappa": "f8",
-    "theta": "f8",
-    "initial_value": "f8",
     "exploration": "f8",
     "planning_steps": "i8",
     "simulations": "i8",
@@ -36,6 +34,7 @@ PARAMETERS = {
     "search_control": "u1",
     "decision": "u1",
     "expected": "?",  # planning averages over outcomes instead of drawing one
+    "optimistic": "?",
     "direct": "?",  # real steps update Q directly, not by way of the model
 }
 COUNTERS = {
@@ -56,6 +55,18 @@ COUNTERS = {
     "traced": "i8",
     "novelties": "f8",  # times that a tried pair gave a new outcome
     "novelty_chances": "f8",  # times that one could have, each weighed by 1 / (count + 1)
+    "theta": "f8",  # these two are settings, except in the optimistic agent, which moves them
+    "initial_value": "f8",
+    "best_ending": "f8",  # this and the next nine are the optimistic agent's
+    "best_step": "f8",
+    "total_cost": "f8",
+    "top_value": "f8",
+    "top_ending": "f8",
+    "noise": "f8",
+    "repeats": "i8",
+    "states_at_discovery": "i8",
+    "outcomes_at_discovery": "i8",
+    "has_terminated": "?",
     "masked": "?",
     "branches": "?",  # some pair has more than one outcome
 }

@@ -1,0 +1,72 @@
+"""Keeping the recommended agent's hopes in scale with the rewards and the noise that it meets."""
+
+from dynaloop.core.compiled import inlined, larger, unsigned
+from dynaloop.tabular.backups import back_up, expectations, one_step_return, refresh_value
+from dynaloop.tabular.search_control import next_pair_in_cycle
+from dynaloop.tabular.sweeping import queue_state
+from dynaloop.tabular.tables import Queue, Tables
+
+HOPE = 2.0  # times the best return that the rewards so far suggest
+RESTLESS_AFTER = 2000  # real steps, from which an untried pair's value grows with time
+PRECISION = 1e-4  # of sweeping, relative to the scale of values
+REFRESHES = 5  # updates a step, in turn, because bonuses drift without being queued
+RESCALING_UPDATES = 300_000
+
+
+@inlined
+def measure_noise(
+    t: Tables, row: int, action: int, reward: float, next_row: int, terminated: bool
+) -> None:
+    """Track how far real steps land from what the model expected. Call before it learns."""
+    run, first = t.run[0], t.pairs[row, action].first
+    if first:
+        actual = one_step_return(t, reward, unsigned(next_row), not terminated)
+        run.repeats += 1
+        weight = min(8 / run.repeats, 1.0)  # mostly the latest eighth, as early values are wild
+        run.noise += weight * (abs(actual - expectations(t, first)[0]) - run.noise)
+
+
+@inlined
+def _rescale(t: Tables, queue: Queue, ratio: float) -> None:
+    """Bring Q into line with new hopes now: wrong values would misdirect real steps."""
+    run = t.run[0]
+    for row in range(1, run.states):
+        for action in range(t.q.shape[1]):
+            tried = t.pairs[row, action].first != 0
+            t.q[row, action] = ratio * t.q[row, action] if tried else run.initial_value
+        refresh_value(t, row)
+        queue.spread_values[row] *= ratio
+    for _ in range(max(1, min(30, RESCALING_UPDATES // run.tried))):
+        for index in range(run.tried - 1, -1, -1):
+            back_up(t, t.tried[index])
+    for row in range(1, run.states):
+        queue_state(t, queue, unsigned(row))
+
+
+@inlined
+def update_hopes(t: Tables, queue: Queue, reward: float, terminated: bool) -> None:
+    run, horizon = t.run[0], 1 / (1 - t.run[0].gamma)
+    had_scale = run.best_ending + run.best_step + run.total_cost > 0
+    if run.states > run.states_at_discovery:
+        run.states_at_discovery, run.outcomes_at_discovery = run.states, run.outcomes
+    if terminated:
+        run.has_terminated, run.best_ending = True, larger(run.best_ending, reward)
+    else:
+        run.best_step = larger(run.best_step, reward)
+    run.total_cost += larger(-reward, 0.0)
+
+    # Until a reward is seen every value is a multiple of the hope, so any unit will do.
+    run.top_ending = HOPE * run.best_ending if had_scale or reward else 1.0
+    top = larger(run.top_ending, HOPE * run.best_step * horizon)
+    cost = run.total_cost / run.real * horizon
+    # An untried pair must be worth the cost of getting there, and in the end worth any distance.
+    untried = (top + cost / 2) * larger(run.real / RESTLESS_AFTER, 1.0)
+    old = run.initial_value
+    if top > 1.2 * run.top_value or not old / 2 < untried < 2 * old or (reward and not had_scale):
+        run.top_value, run.initial_value, run.theta = top, untried, PRECISION * (top + cost)
+        _rescale(t, queue, untried / old if old and not had_scale else 1.0)
+
+    for _ in range(REFRESHES):
+        first = next_pair_in_cycle(t)
+        back_up(t, first)
+        queue_state(t, queue, t.outcomes[first].row)
