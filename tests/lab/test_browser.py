@@ -106,7 +106,10 @@ def test_a_maze_link_restores_what_mouse_and_keyboard_set_up(tab):
     expect(page.locator("#inspector")).to_contain_text("(4, 0) goal")
     expect(page).to_have_url(re.compile(r"layout=\.xxxx\.\.x\.-.*-G\.\.\.\.x"))
 
-    copy = maze(tab, page.url)
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.get_by_role("button", name="Copy link").click()
+    expect(page.locator("#copy-link")).to_have_text("Copied")
+    copy = maze(tab, page.evaluate("navigator.clipboard.readText()"))
     expect(copy.locator("#side-b .agent")).to_have_value("dyna-q-plus")
     expect(copy.locator("#side-b .own")).to_contain_text("0.003")
     expect(copy.get_by_label("Slippery floor")).to_have_value("0.2")
@@ -178,6 +181,9 @@ def test_both_labs_work_on_a_dark_phone(tab):
     expect(pages[0].locator("#side-a .working")).to_be_visible()
     pages[1].tap("#pin")
     pages[1].tap("summary")
+    pages[1].tap("#theme")
+    expect(pages[0].locator("html")).to_have_css("color-scheme", "light dark")
+    expect(pages[1].locator("html")).to_have_css("color-scheme", "light")
     for page in pages:
         assert page.evaluate("document.documentElement.scrollWidth") == 360
 

@@ -64,8 +64,7 @@ def test_an_export_is_what_its_recipe_gives(agent, model):
 @pytest.mark.parametrize("agent", AGENTS)
 def test_the_sums_of_a_step_add_up_to_its_change_in_q(agent):
     race = race_of(a={"agent": agent}, layout=CORRIDOR, epsilon=0.5)
-    race.advance(300)
-    for _ in range(20):
+    for _ in range(100):
         q = view(race)["q"].copy()
         race.advance(1)
         after = view(race)
@@ -73,7 +72,8 @@ def test_the_sums_of_a_step_add_up_to_its_change_in_q(agent):
             error = u["reward"] + u["bonus"] + 0.95 * u["next_value"] - u["before"]
             assert u["after"] == pytest.approx(u["before"] + u["step_size"] * error)
             q[u["pair"]] = u["after"]
-        assert q == pytest.approx(after["q"])
+        # RTDP also updates while it chooses its move, which the page reports only as a count.
+        assert agent == "rtdp" or q == pytest.approx(after["q"])
         assert (
             after["beliefs"] is None
             or after["beliefs"]["leads_to"][after["step"]["taken"]] == after["cell"]

@@ -16,7 +16,6 @@ from dynaloop.tabular.watching import watch
 from dynaloop.worlds.maze_text import FLOOR, GOAL, START, WALL, maze_text, parse_maze
 from dynaloop.worlds.naming import make_env
 
-MAX_EDITED_STEPS = 1000
 EVALUATION_EPISODES = 20  # few, since MCTS searches before every step of each
 TITLE = "A race in the lab"
 EDITED_TITLE = "A race in the lab, edited while it ran: its recipe does not reproduce it"
@@ -65,11 +64,13 @@ class Race:
         }
         for agent in self.agents.values():
             watch(agent)
+        self._imagined_before = dict.fromkeys(self.agents, 0)
         self.setup = self.first_setup = setup
 
     def advance(self, steps: int) -> None:
         steps = min(steps, MAX_RUN_STEPS - self.steps)
-        for agent in self.agents.values():
+        for side, agent in self.agents.items():
+            self._imagined_before[side] = agent.budget.imagined
             agent.learn(steps)
         self.steps += steps
 
@@ -93,10 +94,6 @@ class Race:
         if not self.steps:
             self._line_up(setup)
             return
-        if len(self.edited_at) == MAX_EDITED_STEPS:
-            raise DynaloopError(
-                f"This race was edited at {MAX_EDITED_STEPS:,} steps, the limit. Press Reset."
-            )
         before = self._conditions()
         for side, agent in self.agents.items():
             agent.env.unwrapped.edit(**world_changes[side])
@@ -111,12 +108,17 @@ class Race:
     def frame(self, explain: bool = False) -> dict[str, Any]:
         """All that the page draws. No frame depends on an earlier one, so any may be lost."""
         marks = np.unique(np.linspace(0, self.steps, frames.CURVE_POINTS).round().astype(int))
+        sides = {
+            side: frames.view(agent, marks, explain)
+            | {"imagined_before": self._imagined_before[side]}
+            for side, agent in self.agents.items()
+        }
         return {
             "setup": self.setup.model_dump(),
             "steps": self.steps,
-            "edited_at": self.edited_at.copy(),
+            "edited_at": self.edited_at[:: len(self.edited_at) // frames.CURVE_POINTS + 1],
             "curve_steps": marks,
-            "sides": {side: frames.view(self.agents[side], marks, explain) for side in self.agents},
+            "sides": sides,
         }
 
     def result(self) -> Result:

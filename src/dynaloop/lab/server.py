@@ -1,6 +1,7 @@
 """The lab's routes, and the server that listens for them on loopback."""
 
 import errno
+import mimetypes
 import socket
 from pathlib import Path
 from threading import Thread
@@ -20,7 +21,7 @@ from dynaloop.lab.exports import zipped
 from dynaloop.lab.guard import Guard, problem
 from dynaloop.lab.race import Race
 from dynaloop.lab.races import RaceGoneError, Races
-from dynaloop.lab.setups import AGENTS, Advance, CartSetup, MazeSetup, Stroke, catalogue
+from dynaloop.lab.setups import Advance, CartSetup, MazeSetup, Stroke, catalogue
 
 STATIC = Path(__file__).with_name("static")
 LOOPBACK = "127.0.0.1"
@@ -100,17 +101,19 @@ def create_app(races: Races) -> FastAPI:
         races.drop(name)
         return _json({})
 
+    mimetypes.add_type("text/javascript", ".js")  # Windows may say text/plain, which will not run
     app.mount("/", StaticFiles(directory=STATIC, html=True))
     return app
 
 
 def warm_up() -> None:
-    """Compile, or load from disk, while the user reads the page: the first race's agents first."""
-    setup = catalogue()["stories"]["dyna-maze"]["setup"]
-    for agent in AGENTS:
-        race = Race(MazeSetup.checked(setup | {"b": {"agent": agent}}))
-        race.advance(1)
-        _cart_result({"updates": 0})
+    """Compile the stories' agents while the user reads the page.
+
+    The others wait until they are chosen: compiling them now would make the first race stutter.
+    """
+    _cart_result({"updates": 0})
+    for story in catalogue()["stories"].values():
+        Race(MazeSetup.checked(story["setup"])).advance(1)
 
 
 def listen(port: int) -> socket.socket:

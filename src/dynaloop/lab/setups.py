@@ -28,17 +28,17 @@ AGENTS = {
     "mcts": "MCTS",
 }
 STORIES = {
-    "dyna-maze": ("dyna-q", "q-learning"),
-    "blocking-maze": ("dyna-q-plus", "dyna-q"),
-    "shortcut-maze": ("dyna-q-plus", "dyna-q"),
+    "dyna-maze": ("dyna-q", "q-learning", 55),
+    "blocking-maze": ("dyna-q-plus", "dyna-q", 4),
+    "shortcut-maze": ("dyna-q-plus", "dyna-q", 42),
 }
-"""Presets of `dynaloop run`, and the two agents that race in each."""
+"""Presets of `dynaloop run`, each with its two agents and a seed that goes like the median one."""
 
 Layout = Annotated[str, Field(max_length=2 * MAX_SIDE**2)]
 
 
 class CartSetup(Settings):
-    horizon: int = Field(5, ge=1, le=50)
+    horizon: int = Field(5, ge=1, le=30)
     updates: int = Field(40, ge=0, le=40)
     quadratic_drag: float = Field(0.0, ge=0, le=2)
     collection: Literal["broad", "gentle"] = "broad"
@@ -140,9 +140,10 @@ def story(preset: str) -> dict[str, Any]:
     values = dict(world.settings) | recipe.settings
     shared = {name: value for name, value in values.items() if name in MazeSetup.model_fields}
     own = {name: value for name, value in values.items() if name in Entrant.model_fields}
-    a, b = (own | {"agent": agent} for agent in STORIES[preset])
+    *agents, seed = STORIES[preset]
+    a, b = (own | {"agent": agent} for agent in agents)
     return {
-        "setup": MazeSetup.checked(shared | {"a": a, "b": b}).model_dump(),
+        "setup": MazeSetup.checked(shared | {"a": a, "b": b, "seed": seed}).model_dump(),
         "ends_at": None if recipe.training_episodes else recipe.steps,
     }
 

@@ -9,8 +9,11 @@ const LANE = 76;
 const SLOWDOWN = 1.6;
 const REST_SECONDS = 1.2;
 const canvas = $("#carts");
-const time = slider({ label: "Time", min: 0, max: 2, step: 0.02, format: (t) => `${t.toFixed(1)} s` }, seek);
-const state = { lanes: [], dt: 0.1, seconds: 0, duration: 2, request: null };
+const time = slider(
+  { label: "Time", min: 0, max: 2, step: 0.02, format: (t) => `${t.toFixed(1)} s` },
+  seek,
+);
+const state = { lanes: [], dt: 0.1, seconds: 0, duration: 2, request: null, inView: true };
 
 function between(values, step) {
   const index = Math.min(Math.floor(step), values.length - 2);
@@ -44,19 +47,43 @@ function draw() {
   const { pen, width, height } = surface(canvas);
   const start = $("#starts :checked").value;
   const seconds = Math.min(state.seconds, state.duration);
-  const positions = state.lanes.flatMap(({ paths }) => Object.values(paths).flatMap((p) => p[start].position));
+  const positions = state.lanes.flatMap(({ paths }) =>
+    Object.values(paths).flatMap((p) => p[start].position),
+  );
   const [low, high] = [Math.min(-2, ...positions), Math.max(2, ...positions)];
   const toX = (metres) => 30 + ((metres - low) / (high - low)) * (width - 60);
   for (const metres of ticks(low, high, width / 90)) {
-    label(pen, metres ? `${fixed(metres, metres % 1 ? 1 : 0)} m` : "target", toX(metres), height - 10);
+    label(
+      pen,
+      metres ? `${fixed(metres, metres % 1 ? 1 : 0)} m` : "target",
+      toX(metres),
+      height - 10,
+    );
   }
   state.lanes.forEach(({ title, cost, paths }, index) => {
     const ground = (index + 1) * LANE;
     const step = seconds / state.dt;
     const [real, ghost] = [paths.measured[start], paths.imagined[start]];
     const [x, ghostX] = [real, ghost].map((path) => toX(between(path.position, step)));
-    line(pen, [[0, ground], [width, ground]], colours.rule, 2);
-    line(pen, [[toX(0), ground - 36], [toX(0), ground + 4]], colours.soft, 1, [2, 4]);
+    line(
+      pen,
+      [
+        [0, ground],
+        [width, ground],
+      ],
+      colours.rule,
+      2,
+    );
+    line(
+      pen,
+      [
+        [toX(0), ground - 36],
+        [toX(0), ground + 4],
+      ],
+      colours.soft,
+      1,
+      [2, 4],
+    );
     pen.font = font(13, 600);
     label(pen, title, 0, ground - 52, colours.ink, "left");
     pen.font = font(12);
@@ -74,10 +101,11 @@ function setPlaying(playing) {
   let before = performance.now();
   const tick = () => {
     const now = performance.now();
+    const moving = state.seconds <= state.duration;
     state.seconds += Math.min(now - before, 100) / 1000 / SLOWDOWN;
     state.seconds %= state.duration + REST_SECONDS;
     before = now;
-    draw();
+    if (moving && state.inView) draw();
     state.request = requestAnimationFrame(tick);
   };
   state.request = playing ? requestAnimationFrame(tick) : null;
@@ -90,8 +118,15 @@ function seek(seconds) {
 }
 
 function lane({ summary, details }, policy, title) {
-  return { title, cost: summary.policies[policy].measured_cost, paths: details.trajectories[policy] };
+  return {
+    title,
+    cost: summary.policies[policy].measured_cost,
+    paths: details.trajectories[policy],
+  };
 }
+
+/** While the server computes, the animation would only compete with it for the processor. */
+export const holdCarts = () => setPlaying(false);
 
 export function showCarts(result, pinned) {
   const { dt, evaluation_steps: steps } = result.summary.recipe;
@@ -101,10 +136,11 @@ export function showCarts(result, pinned) {
   Object.assign(state, { lanes, dt, duration: dt * steps, seconds: still ? dt * steps : 0 });
   canvas.style.setProperty("--lanes", lanes.length);
   setPlaying(!still);
-  draw();
+  requestAnimationFrame(draw);
 }
 
 $("#time").append(time.root);
 $("#replay").onclick = () => setPlaying(state.request === null);
 $("#starts").onchange = draw;
+new IntersectionObserver((seen) => (state.inView = seen.at(-1).isIntersecting)).observe(canvas);
 repaintWith(canvas, draw);

@@ -3,11 +3,18 @@
 import { differences, fromAddress, query, toAddress } from "../common/address.js";
 import { download, hush, patiently, post, report, say } from "../common/api.js";
 import { $, $$, setText, slider } from "../common/dom.js";
-import { showCarts } from "./carts.js";
+import { holdCarts, showCarts } from "./carts.js";
 import { showPlots } from "./plots.js";
 import { showWords } from "./words.js";
 
-const DEFAULTS = { horizon: 5, updates: 40, quadratic_drag: 0, collection: "broad", resolution: 0, fresh_starts: 0 };
+const DEFAULTS = {
+  horizon: 5,
+  updates: 40,
+  quadratic_drag: 0,
+  collection: "broad",
+  resolution: 0,
+  fresh_starts: 0,
+};
 const STORIES = {
   helps: { setup: DEFAULTS },
   horizons: {
@@ -17,9 +24,22 @@ const STORIES = {
   misleads: { setup: { ...DEFAULTS, collection: "gentle", resolution: 0.1 } },
 };
 const SLIDERS = {
-  quadratic_drag: { label: "Quadratic drag", hint: "The straight-line model cannot learn it.", min: 0, max: 2, step: 0.1 },
-  resolution: { label: "Sensor resolution", hint: "Recorded positions and speeds are rounded.", min: 0, max: 0.5, step: 0.01, format: (r) => (r ? String(r) : "exact") },
-  horizon: { label: "Horizon", hint: "Steps imagined ahead. Errors compound.", min: 1, max: 50 },
+  quadratic_drag: {
+    label: "Quadratic drag",
+    hint: "The straight-line model cannot learn it.",
+    min: 0,
+    max: 2,
+    step: 0.1,
+  },
+  resolution: {
+    label: "Sensor resolution",
+    hint: "Recorded positions and speeds are rounded.",
+    min: 0,
+    max: 0.5,
+    step: 0.01,
+    format: (r) => (r ? String(r) : "exact"),
+  },
+  horizon: { label: "Horizon", hint: "Steps imagined ahead. Errors compound.", min: 1, max: 30 },
   updates: { label: "Updates", hint: "Times that the two weights are improved.", min: 0, max: 40 },
 };
 
@@ -36,7 +56,8 @@ function showSetup() {
   $("#results").classList.toggle("outdated", outdated);
   setText($("#status"), outdated ? "The settings have changed. Run to see their result." : "");
   for (const button of $$(".actions button")) button.disabled = outdated || !result;
-  for (const button of $$("#stories button")) button.ariaPressed = same(setup, STORIES[button.value].setup);
+  for (const button of $$("#stories button"))
+    button.ariaPressed = same(setup, STORIES[button.value].setup);
   const pin = pinned ? [["pin", 1], ...differences(pinned.setup, DEFAULTS, "pin.")] : [];
   toAddress([...differences(setup, DEFAULTS), ...pin]);
 }
@@ -47,7 +68,12 @@ function showResult() {
   showWords(result, pinned);
   showCarts(result, pinned);
   showPlots(result);
-  const changes = differences(result.setup, DEFAULTS).map(([name, value]) => ` --set ${name}=${value}`);
+  for (const text of $$("[data-story]")) {
+    text.hidden = !same(result.setup, STORIES[text.dataset.story].setup);
+  }
+  const changes = differences(result.setup, DEFAULTS).map(
+    ([name, value]) => ` --set ${name}=${value}`,
+  );
   setText($("#command"), `dynaloop run cart${changes.join("")}`);
   showSetup();
 }
@@ -62,6 +88,7 @@ async function compute(setup) {
 /** Of overlapping requests, only the latest is shown. */
 async function run(setup, pinned) {
   const asked = ++state.asked;
+  holdCarts();
   const results = await Promise.all([compute(setup), pinned]);
   if (asked !== state.asked) return;
   [state.result, state.pinned] = results;
@@ -106,7 +133,10 @@ $("#export").onclick = () => attempt(() => download("cart/export", state.result.
 showSetup();
 attempt(async () => {
   try {
-    await run(fromAddress(DEFAULTS), query.has("pin") ? compute(fromAddress(DEFAULTS, "pin.")) : null);
+    await run(
+      fromAddress(DEFAULTS),
+      query.has("pin") ? compute(fromAddress(DEFAULTS, "pin.")) : null,
+    );
   } catch (error) {
     if (error.status !== 400) throw error;
     await run(DEFAULTS, null);

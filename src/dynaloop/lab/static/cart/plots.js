@@ -25,7 +25,8 @@ function axes({ pen, width, height }, reach, titles) {
   ];
   const text = (tick) => fixed(tick, tick % 1 ? 1 : 0);
   for (const x of ticks(-reach[0], reach[0], 5)) label(pen, text(x), place([x, 0])[0], height - 24);
-  for (const y of ticks(-reach[1], reach[1], 5)) label(pen, text(y), 29, place([0, y])[1], colours.soft, "right");
+  for (const y of ticks(-reach[1], reach[1], 5))
+    label(pen, text(y), 29, place([0, y])[1], colours.soft, "right");
   label(pen, titles[0], box.left + box.width / 2, height - 8);
   pen.save();
   pen.rotate(-Math.PI / 2);
@@ -39,10 +40,14 @@ function axes({ pen, width, height }, reach, titles) {
 function drawData({ states, next_states: nextStates }) {
   const sheet = surface($("#data"));
   const every = [...states, ...nextStates];
-  const reach = [0, 1].map((axis) => 1.1 * Math.max(...every.map((state) => Math.abs(state[axis]))));
+  const reach = [0, 1].map(
+    (axis) => 1.1 * Math.max(...every.map((state) => Math.abs(state[axis]))),
+  );
   const { place } = axes(sheet, reach, ["position (m)", "velocity (m/s)"]);
   sheet.pen.globalAlpha = 0.4;
-  states.forEach((state, row) => line(sheet.pen, [state, nextStates[row]].map(place), colours.real, 1.2));
+  states.forEach((state, row) =>
+    line(sheet.pen, [state, nextStates[row]].map(place), colours.real, 1.2),
+  );
   sheet.pen.globalAlpha = 1;
   for (const state of every) disc(sheet.pen, ...place(state), 2.2, colours.real);
 }
@@ -68,7 +73,9 @@ function drawCoverage({ diagnostics, recipe }) {
 function bands(costs, size) {
   const finite = costs.flat().filter(Number.isFinite);
   const [low, high] = [Math.min(...finite), Math.max(...finite)];
-  const shares = costs.map((row) => row.map((cost) => Math.sqrt(((cost ?? high) - low) / (high - low || 1))));
+  const shares = costs.map((row) =>
+    row.map((cost) => Math.sqrt(((cost ?? high) - low) / (high - low || 1))),
+  );
   const last = costs.length - 1;
   const image = new ImageData(size, size);
   for (let y = 0; y < size; y++) {
@@ -90,13 +97,15 @@ function drawSurface(world, colour, { surfaces, curves }) {
   const { pen } = sheet;
   const reach = surfaces.axis.at(-1);
   const { box, place } = axes(sheet, [reach, reach], ["position weight", "velocity weight"]);
-  const size = Math.max(1, Math.round(box.width * Math.min(devicePixelRatio, 2)));
+  const size = Math.max(1, Math.round(box.width));
   const stencil = element("canvas", { width: size, height: size }).getContext("2d");
   stencil.putImageData(bands(surfaces[world], size), 0, 0);
   Object.assign(stencil, { globalCompositeOperation: "source-in", fillStyle: colour });
   stencil.fillRect(0, 0, size, size);
   pen.drawImage(stencil.canvas, box.left, box.top, box.width, box.height);
-  const [simulator, imagined] = [curves.simulator, curves.imagined].map(({ weights }) => weights.map(place));
+  const [simulator, imagined] = [curves.simulator, curves.imagined].map(({ weights }) =>
+    weights.map(place),
+  );
   line(pen, simulator, colours.ink, 1.5, [1, 4]);
   line(pen, imagined, colours.card, 5);
   line(pen, imagined, colours.imagined, 2);

@@ -75,12 +75,16 @@ function showReference({ summary, details }) {
     count(realSteps(spent)),
     count(spent.imagined),
   ]);
-  $("#counts").replaceChildren(table(["Budget", "calls to the cart", "calls to the model"], counts));
+  $("#counts").replaceChildren(
+    table(["Budget", "calls to the cart", "calls to the model"], counts),
+  );
 
   const { rows, columns, coefficients, standard_errors: errors } = details.model;
   const fitted = rows.map((name, row) => [
     name,
-    ...coefficients[row].map((value, column) => `${fixed(value, 6)} ± ${fixed(errors[row][column], 6)}`),
+    ...coefficients[row].map(
+      (value, column) => `${fixed(value, 6)} ± ${fixed(errors[row][column], 6)}`,
+    ),
   ]);
   $("#model").replaceChildren(table(["Model C, ± one standard error", ...columns], fitted));
 }
@@ -88,9 +92,15 @@ function showReference({ summary, details }) {
 function showComparison(result, pinned) {
   $("#comparison").hidden = !pinned;
   if (!pinned) return;
-  const differing = Object.keys(SETTING_NAMES).filter((name) => result.setup[name] !== pinned.setup[name]);
+  const differing = Object.keys(SETTING_NAMES).filter(
+    (name) => result.setup[name] !== pinned.setup[name],
+  );
   const row = (title, { setup, summary }) => [
-    element("b", {}, [title, ...differing.map((name) => SETTING_NAMES[name](setup[name]))].join(" · ")),
+    element(
+      "b",
+      {},
+      [title, ...differing.map((name) => SETTING_NAMES[name](setup[name]))].join(" · "),
+    ),
     span("imagined", cost(summary.policies.imagined.imagined_cost, 3)),
     span("real", cost(summary.policies.imagined.measured_cost, 3)),
     cost(summary.policies.initial.measured_cost, 3),
@@ -99,8 +109,18 @@ function showComparison(result, pinned) {
     summary.verdict,
   ];
   const title = differing.length ? "" : "Change a setting and run again";
-  const columns = [title, "promised", "delivered", "doing nothing", "real steps", "imagined steps", "verdict"];
-  $("#comparison .scroll").replaceChildren(table(columns, [row("Pinned", pinned), row("Now", result)]));
+  const columns = [
+    title,
+    "promised",
+    "delivered",
+    "doing nothing",
+    "real steps",
+    "imagined steps",
+    "verdict",
+  ];
+  $("#comparison .scroll").replaceChildren(
+    table(columns, [row("Pinned", pinned), row("Now", result)]),
+  );
 }
 
 export function showWords(result, pinned) {

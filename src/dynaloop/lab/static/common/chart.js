@@ -39,7 +39,7 @@ export function chart(node, { lines, height, least, yScale, yAxis }) {
   const options = {
     width: node.clientWidth,
     height,
-    padding: [8, 14, 0, 0],
+    padding: [8, 18, 0, 0],
     cursor: { show: false },
     scales: { x: { time: false, range: (_, __, most) => [0, Math.max(most, least)] }, y: yScale },
     axes: [

@@ -57,7 +57,10 @@ class Board {
   arrow(cell, move, from, to, colour, width) {
     const [x, y] = this.at(cell, move, to);
     const barb = this.size * 0.11;
-    const side = (turn) => [x - barb * (move.x + turn * move.y), y - barb * (move.y + turn * move.x)];
+    const side = (turn) => [
+      x - barb * (move.x + turn * move.y),
+      y - barb * (move.y + turn * move.x),
+    ];
     line(this.pen, [this.at(cell, move, from), [x, y], side(1), [x, y], side(-1)], colour, width);
   }
 
@@ -69,7 +72,12 @@ class Board {
       if (mark !== "G") return;
       const [x, y] = this.at(cell);
       const point = ([right, down]) => [x + right * size, y + down * size];
-      const shape = [[-0.16, 0.28], [-0.16, -0.28], [0.25, -0.11], [-0.16, 0.06]];
+      const shape = [
+        [-0.16, 0.28],
+        [-0.16, -0.28],
+        [0.25, -0.11],
+        [-0.16, 0.06],
+      ];
       line(pen, shape.map(point), flag, size / 16);
       Object.assign(pen, { fillStyle: flag }).fill();
     });
@@ -96,7 +104,9 @@ export function drawWorld(canvas, { width }, view, cursor) {
   board.rule();
   board.features(colours.wall, colours.ink);
   pen.font = font(size * 0.42, 700);
-  board.marks.forEach((mark, cell) => mark === "S" && label(pen, "S", ...board.at(cell), colours.ink));
+  board.marks.forEach(
+    (mark, cell) => mark === "S" && label(pen, "S", ...board.at(cell), colours.ink),
+  );
   disc(pen, ...board.at(view.cell), size * 0.3, colours.real, colours.card, size / 12);
   if (cursor !== null) board.outline(cursor, colours.ink);
 }
@@ -136,15 +146,38 @@ export function drawBelief(canvas, { width, height }, view, cursor) {
   for (const [pair, change] of view.imagined) {
     const strength = Math.min(1, Math.sqrt(Math.abs(change) / largeChange));
     pen.globalAlpha = 0.45 + 0.55 * strength;
-    board.arrow(cellOf(pair), moveOf(pair), 0.08, 0.4, colours.imagined, size * (0.04 + 0.05 * strength));
+    board.arrow(
+      cellOf(pair),
+      moveOf(pair),
+      0.08,
+      0.4,
+      colours.imagined,
+      size * (0.04 + 0.05 * strength),
+    );
   }
   pen.globalAlpha = 1;
   for (const pair of view.beliefs.wrong) {
-    const [x, y] = board.at(cellOf(pair), moveOf(pair), 0.5);
+    const [x, y] = board.at(cellOf(pair), moveOf(pair), 0.32);
     const arm = size * 0.07;
     disc(pen, x, y, size * 0.2, colours.real, colours.card, 1.5);
-    line(pen, [[x - arm, y - arm], [x + arm, y + arm]], colours.card, size / 20);
-    line(pen, [[x - arm, y + arm], [x + arm, y - arm]], colours.card, size / 20);
+    line(
+      pen,
+      [
+        [x - arm, y - arm],
+        [x + arm, y + arm],
+      ],
+      colours.card,
+      size / 20,
+    );
+    line(
+      pen,
+      [
+        [x - arm, y + arm],
+        [x + arm, y - arm],
+      ],
+      colours.card,
+      size / 20,
+    );
   }
   if (cursor !== null) board.outline(cursor, colours.ink);
 }
@@ -159,8 +192,8 @@ export function drawValues(canvas, { width }, view, cursor) {
   const values = visited.map((cell) => Math.max(...ofCell(view.q, cell)));
   const [low, high] = values.length ? [Math.min(...values), Math.max(...values)] : [0, 0];
   visited.forEach((cell, index) => {
-    if (values[index] === low) return;
-    pen.globalAlpha = 0.08 + 0.92 * ((values[index] - low) / (high - low)) ** 0.6;
+    if (values[index] === 0) return;
+    pen.globalAlpha = 0.12 + 0.88 * ((values[index] - low) / (high - low || 1)) ** 0.6;
     board.fill(cell, colours.value);
   });
   pen.globalAlpha = 1;

@@ -21,16 +21,21 @@ const lengths = chart($("#lengths-chart"), {
     range: (_, least, most) => [least && least < 10 ? 1 : 10, Math.max(1000, 1.1 * most)],
   },
   yAxis: {
-    splits: (_, __, least, most) => [1, 10, 100, 1e3, 1e4, 1e5].filter((n) => n >= least && n <= most),
+    splits: (_, __, least, most) =>
+      [1, 10, 100, 1e3, 1e4, 1e5].filter((n) => n >= least && n <= most),
     filter: (_, ticks) => ticks,
   },
 });
 
 export function drawCurves({ sides, curve_steps: steps, edited_at: edits, setup }) {
   const curves = Object.values(sides).map((side) => side.curves);
-  const scheduled = setup.later_layout && setup.change_after <= steps.at(-1) ? [setup.change_after] : [];
+  const scheduled =
+    setup.later_layout && setup.change_after <= steps.at(-1) ? [setup.change_after] : [];
   const changes = [...scheduled, ...edits];
   $("#rule-key").hidden = !changes.length;
-  goals(curves.map((curve) => [steps, curve.goals]), changes);
+  goals(
+    curves.map((curve) => [steps, curve.goals]),
+    changes,
+  );
   lengths(curves.map((curve) => [curve.episodes, curve.lengths]));
 }

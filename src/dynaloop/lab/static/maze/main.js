@@ -10,7 +10,13 @@ const SHARED_SLIDERS = {
   alpha: { label: "Step size α", min: 0.05, max: 1, step: 0.05 },
   gamma: { label: "Discount γ", min: 0.5, max: 0.99, step: 0.01 },
   epsilon: { label: "Exploration ε", min: 0, max: 1, step: 0.01 },
-  slip: { label: "Slippery floor", min: 0, max: 0.4, step: 0.05, format: (p) => `${Math.round(100 * p)}%` },
+  slip: {
+    label: "Slippery floor",
+    min: 0,
+    max: 0.4,
+    step: 0.05,
+    format: (p) => `${Math.round(100 * p)}%`,
+  },
 };
 const SPEEDS = [1, 2, 5, 10, 20, 60, 120, 200, 400, 1000, 2000, 5000];
 const STORY_SPEEDS = { "dyna-maze": 120, "blocking-maze": 200, "shortcut-maze": 400 };
@@ -79,13 +85,17 @@ function setPlaying(playing) {
 /** At most one request for each screen refresh. It is under way while the last frame is drawn. */
 async function play(token) {
   const { ends_at: endsAt } = catalogue.stories[state.story];
-  const stop = state.frame.steps < endsAt ? endsAt : catalogue.max_run_steps;
   let [owed, before] = [1, performance.now()];
   while (state.playing === token) {
+    const stop = state.frame.steps < endsAt ? endsAt : catalogue.max_run_steps;
     const now = performance.now();
     owed += state.speed * Math.min((now - before) / 1000, 0.1);
     before = now;
-    const steps = Math.min(Math.floor(owed), catalogue.max_steps_per_frame, stop - state.frame.steps);
+    const steps = Math.min(
+      Math.floor(owed),
+      catalogue.max_steps_per_frame,
+      stop - state.frame.steps,
+    );
     owed %= 1;
     await Promise.all([steps > 0 && act("advance", { steps }), new Promise(requestAnimationFrame)]);
     if (state.frame.steps >= stop && state.playing === token) setPlaying(false);
@@ -147,7 +157,8 @@ function showSetup() {
   const { story, frame } = state;
   const { setup } = frame;
   const agents = Object.keys(sides).map((name) => catalogue.agents[setup[name].agent]);
-  const applies = (setting) => setting === "slip" || agents.some((a) => a.controls.includes(setting));
+  const applies = (setting) =>
+    setting === "slip" || agents.some((a) => a.controls.includes(setting));
   Object.keys(sides).forEach((name, index) => {
     sides[name].showSetup(setup[name], frame.sides[name]);
     setText($(`#name-${name}`), `${name.toUpperCase()} · ${agents[index].title}`);
@@ -157,7 +168,8 @@ function showSetup() {
     show(setup[setting]);
   }
   speed.show(state.speed);
-  Object.assign($("#model"), { value: setup.model, disabled: !applies("model") });
+  $("#model").value = setup.model;
+  $("#model").parentElement.hidden = !applies("model");
   $("#seed").value = setup.seed;
   for (const text of $$("[data-story]")) text.hidden = text.dataset.story !== story;
   for (const button of $$("#stories button")) button.ariaPressed = button.value === story;
@@ -180,10 +192,13 @@ const sliders = Object.entries(SHARED_SLIDERS).map(([setting, options]) => ({
 }));
 $("#shared").append(...sliders.map(({ root }) => root));
 
-const speed = slider({ label: "Speed", stops: SPEEDS, format: (n) => `${count(n)} / s` }, (value) => {
-  state.speed = value;
-  if (state.frame) writeAddress();
-});
+const speed = slider(
+  { label: "Speed", stops: SPEEDS, format: (n) => `${count(n)} / s` },
+  (value) => {
+    state.speed = value;
+    if (state.frame) writeAddress();
+  },
+);
 $("#speed").append(speed.root);
 
 for (const setting of ["model", "seed"]) {
@@ -201,7 +216,8 @@ $("#export").onclick = () => {
   enqueue(() => download(`races/${state.race}/export`, {}, "maze-race.zip"));
 };
 addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("select, #seed")) return;
+  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("select, #seed"))
+    return;
   $(`[aria-keyshortcuts="${CSS.escape(event.key.toUpperCase())}"]`)?.click();
 });
 addEventListener("pagehide", ({ persisted }) => persisted || closeRace());

@@ -5,7 +5,7 @@ import { MOVES, cellOf, moveOf } from "./boards.js";
 
 function place(view, cell) {
   const columns = view.grid[0].length;
-  return `(${Math.floor(cell / columns)}, ${cell % columns})`;
+  return `(${Math.floor(cell / columns)},\u00a0${cell % columns})`;
 }
 
 const pairName = (view, pair) => `${place(view, cellOf(pair))} ${moveOf(pair).name}`;
@@ -29,8 +29,13 @@ function story(view) {
   const move = taken === null ? "Its move" : pairName(view, taken);
   const items = [item("real", "Act.", `${move} ends at ${landed}.`)];
   if (!view.beliefs) return [...items, item("", "Learn.", "One update, from that step alone.")];
-  const learnt = taken === null ? "It counts the outcome." : `That move ${prediction(view, taken)}.`;
-  const planned = `${plural(imagined, "update")}, of which ${count(changes)} changed a value.`;
+  const learnt =
+    taken === null ? "It counts the outcome." : `That move ${prediction(view, taken)}.`;
+  const searched = view.budget.imagined - view.imagined_before - imagined;
+  const planned =
+    searched > 0
+      ? `Before it moved, it looked ahead for ${plural(searched, "imagined step")}.`
+      : `${plural(imagined, "update")}, of which ${count(changes)} changed a value.`;
   return [...items, item("", "Model.", learnt), item("imagined", "Plan.", planned)];
 }
 
@@ -39,7 +44,10 @@ function sums(view, gamma) {
   const updates = view.step.updates.toSorted(largestFirst);
   const bonus = (cell) => (updates.some((update) => update.bonus) ? [cell] : []);
   const rows = updates.map((update) => [
-    span(update.imagined ? "imagined" : "real", `${update.imagined ? "○" : "●"} ${pairName(view, update.pair)}`),
+    span(
+      update.imagined ? "imagined" : "real",
+      `${update.imagined ? "○" : "●"} ${pairName(view, update.pair)}`,
+    ),
     fixed(update.before, 4),
     `+ ${short(update.step_size)} ×`,
     `(${short(update.reward)}`,

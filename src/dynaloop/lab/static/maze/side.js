@@ -18,7 +18,9 @@ const within = (value, size) => Math.max(0, Math.min(size - 1, value));
 function modelNote(beliefs) {
   if (!beliefs) return "";
   const { wrong, known, moves } = beliefs;
-  return wrong.length ? `wrong about ${plural(wrong.length, "move")}` : `knows ${known} of ${moves} moves`;
+  return wrong.length
+    ? `wrong about ${plural(wrong.length, "move")}`
+    : `knows ${known} of ${moves} moves`;
 }
 
 export class Side {
@@ -41,7 +43,9 @@ export class Side {
     this.figures = Object.fromEntries(figures.map((node) => [node.dataset.figure, node]));
     this.canvases = [this.world, this.belief, this.values] = $$("canvas", this.root);
     this.working = $(".working", this.root);
-    this.listen();
+    this.listenForPointing();
+    this.listenForDrawing();
+    this.listenForKeys();
     repaintWith(this.root, () => this.view && (this.measure(), this.draw()));
   }
 
@@ -97,8 +101,9 @@ export class Side {
     if (!canvas) return;
     const { left, top, bottom } = canvas.getBoundingClientRect();
     const { offsetWidth: width, offsetHeight: height } = inspector;
+    const y = bottom + height + 6 > innerHeight ? top - height - 6 : bottom + 6;
     inspector.style.left = `${Math.max(4, Math.min(left, innerWidth - width - 20))}px`;
-    inspector.style.top = `${bottom + height + 6 > innerHeight ? top - height - 6 : bottom + 6}px`;
+    inspector.style.top = `${scrollY + y}px`;
   }
 
   cellAt(row, column) {
@@ -125,43 +130,69 @@ export class Side {
   extendStroke(cell) {
     const [from, to] = [this.stroke.last, cell].map((end) => this.rowAndColumn(end));
     const length = Math.max(Math.abs(to[0] - from[0]), Math.abs(to[1] - from[1]), 1);
-    const along = (step) => from.map((start, axis) => Math.round(start + ((to[axis] - start) * step) / length));
+    const along = (step) =>
+      from.map((start, axis) => Math.round(start + ((to[axis] - start) * step) / length));
     const cells = Array.from({ length: length + 1 }, (_, step) => this.cellAt(...along(step)));
     this.on.paint(cells, this.stroke.mark);
     Object.assign(this.stroke, { last: cell, painted: true });
   }
 
-  listen() {
-    const on = (canvas, type, handle) => canvas.addEventListener(type, (event) => this.view && handle(event));
+  handle(canvas, type, respond) {
+    canvas.addEventListener(type, (event) => this.view && respond(event));
+  }
+
+  listenForPointing() {
     for (const canvas of this.canvases) {
-      on(canvas, "pointermove", (event) => {
+      this.handle(canvas, "pointermove", (event) => {
         const cell = this.cellUnder(event);
         if (this.stroke && cell !== this.stroke.last) this.extendStroke(cell);
         if (cell !== this.cursor) this.point(cell, this.stroke ? null : canvas);
       });
-      on(canvas, "pointerleave", () => this.point(null));
+      // A finger leaves as it lifts, and the numbers that it asked for should stay.
+      this.handle(
+        canvas,
+        "pointerleave",
+        ({ pointerType }) => pointerType === "touch" || this.point(null),
+      );
     }
+    addEventListener("pointerdown", () => this.cursor === null || this.point(null), true);
     for (const canvas of [this.belief, this.values]) {
-      on(canvas, "pointerdown", (event) => this.point(this.cellUnder(event), canvas));
+      this.handle(canvas, "pointerdown", (event) => this.point(this.cellUnder(event), canvas));
     }
-    on(this.world, "pointerdown", (event) => {
+  }
+
+  listenForDrawing() {
+    this.handle(this.world, "pointerdown", (event) => {
       if (event.button) return;
       const cell = this.cellUnder(event);
       this.world.setPointerCapture(event.pointerId);
       this.stroke = { mark: this.markFor(cell), last: cell };
       // A finger may be about to scroll, so it draws only once it lifts or slides.
-      if (event.pointerType !== "touch") this.extendStroke(cell);
+      if (event.pointerType === "touch") return;
+      this.extendStroke(cell);
+      this.point(cell);
     });
-    on(this.world, "pointerup", () => this.stroke && !this.stroke.painted && this.extendStroke(this.stroke.last));
-    on(this.world, "lostpointercapture", () => (this.stroke = null));
-    on(this.world, "focus", () => this.world.matches(":focus-visible") && this.point(this.view.cell, this.world));
-    on(this.world, "blur", () => this.point(null));
-    on(this.world, "keydown", (event) => {
+    this.handle(
+      this.world,
+      "pointerup",
+      () => this.stroke && !this.stroke.painted && this.extendStroke(this.stroke.last),
+    );
+    this.handle(this.world, "lostpointercapture", () => (this.stroke = null));
+  }
+
+  listenForKeys() {
+    this.handle(
+      this.world,
+      "focus",
+      () => this.world.matches(":focus-visible") && this.point(this.view.cell, this.world),
+    );
+    this.handle(this.world, "blur", () => this.point(null));
+    this.handle(this.world, "keydown", (event) => {
       const cell = this.cursor ?? this.view.cell;
       if (event.key in ARROWS) {
         const moved = this.rowAndColumn(cell).map((at, axis) => at + ARROWS[event.key][axis]);
         this.point(this.cellAt(...moved), this.world);
-      } else if (event.key === "Enter" || event.key === " ") {
+      } else if (event.key === "Enter" && this.cursor !== null) {
         this.on.paint([cell], this.markFor(cell));
       } else return;
       event.preventDefault();
