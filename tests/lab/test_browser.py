@@ -93,6 +93,7 @@ def test_a_story_is_one_click_and_a_step_shows_its_sums(tab):
 def test_a_maze_link_restores_what_mouse_and_keyboard_set_up(tab):
     page = maze(tab)
     page.locator("#side-b .agent").select_option("dyna-q-plus")
+    expect(page.locator("#name-b")).to_contain_text("Dyna-Q+")
     page.locator("#side-b").get_by_label("Curiosity κ").press("ArrowRight")
     page.get_by_label("Slippery floor").fill("0.2")
     page.mouse.move(*centre(page, 0, 1))
