@@ -58,7 +58,8 @@ def tab(browser, lab):
     pages, faults = [], []
 
     def open_tab(path, server=lab, tolerated="(?!)", **options):
-        page = browser.new_page(**{"viewport": {"width": 1440, "height": 900}} | options)
+        usual = {"viewport": {"width": 1440, "height": 900}, "reduced_motion": "reduce"}
+        page = browser.new_page(**usual | options)
         page.on("pageerror", faults.append)
         page.on("console", lambda line: re.search(tolerated, line.text) or faults.append(line.text))
         page.on("request", lambda asked: server in asked.url or faults.append(asked.url))

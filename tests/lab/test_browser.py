@@ -132,7 +132,9 @@ def test_every_agent_shows_only_its_own_sliders_and_steps(tab):
 
 
 def test_the_cart_shows_the_reference_numbers(tab):
-    page = cart(tab)
+    page = cart(tab, reduced_motion="no-preference")
+    expect(page.locator("#time")).to_contain_text(re.compile(r"1\.\d s"))  # the carts are running
+    page.get_by_role("button", name="Pause").click()
     page.get_by_text("Technical reference").click()
     imagined = page.locator("#policies tbody tr").nth(1).locator("td")
     expect(imagined).to_contain_text(["−0.899791", "0.030858", "0.715203", "0.715203"])

@@ -56,6 +56,7 @@ def test_an_export_is_what_its_recipe_gives(agent, model):
     for _ in range(2):  # the first export must leave no trace in the second
         race.advance(401)
         race.frame(explain=True)
+        race.paint(Stroke(cells=[10], mark="#"))  # already a wall, so no edit
         watched = race.result()
     again = run_recipe(build_recipe({"kind": "train", **watched.summary["recipe"]}, {}))
     assert run_files(watched) == run_files(again)
@@ -72,8 +73,10 @@ def test_the_sums_of_a_step_add_up_to_its_change_in_q(agent):
             error = u["reward"] + u["bonus"] + 0.95 * u["next_value"] - u["before"]
             assert u["after"] == pytest.approx(u["before"] + u["step_size"] * error)
             q[u["pair"]] = u["after"]
-        # RTDP also updates while it chooses its move, which the page reports only as a count.
-        assert agent == "rtdp" or q == pytest.approx(after["q"])
+        # Dyna also resets its hopes wholesale, and RTDP updates while it chooses its move.
+        listed = [u["pair"] for u in after["step"]["updates"]]
+        pairs = listed if agent in ("dyna", "rtdp") else slice(None)
+        assert q[pairs] == pytest.approx(after["q"][pairs])
         assert (
             after["beliefs"] is None
             or after["beliefs"]["leads_to"][after["step"]["taken"]] == after["cell"]
