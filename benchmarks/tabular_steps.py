@@ -156,10 +156,8 @@ def random_mdps():
         for start, epsilons in ((0.0, (0.1, 0.3, 0.6, 1)), (hopeful, (0.1, 0.3))):
             rivals = {e: steps(dl.DynaQ, epsilon=e, initial_value=start) for e in epsilons}
             epsilon = min(rivals, key=lambda e: np.median(rivals[e]))
-            print(
-                f"  Dyna-Q from Q = {start:.2g}, best at epsilon {epsilon}: "
-                f"{spread(rivals[epsilon])}, {np.median(rivals[epsilon]) / np.median(own):.1f} times as many"
-            )
+            best, ratio = spread(rivals[epsilon]), np.median(rivals[epsilon]) / np.median(own)
+            print(f"  Dyna-Q from Q = {start:.2g}, epsilon {epsilon}: {best}, {ratio:.1f} times")
 
 
 if __name__ == "__main__":

@@ -1,12 +1,18 @@
 """Learning, against independent implementations of the textbook and against exact optima."""
 
+import json
+
 import gymnasium as gym
 import numpy as np
 import pytest
 
 import dynaloop as dl
+from dynaloop.core.table_env import TableEnv
 from dynaloop.experiments.recipe import load_recipe
+from dynaloop.experiments.result import Result
 from dynaloop.experiments.run import run_recipe
+from dynaloop.experiments.store import run_files
+from dynaloop.outputs.report import report_html
 
 
 def preset(name, **overrides):
@@ -47,6 +53,60 @@ def test_changing_mazes(name, references):
         assert total["sd"] == pytest.approx(deviation, rel=0.2)
 
 
+def test_prioritized_sweeping():
+    agents = preset("prioritized-sweeping", scales=[1, 2, 3])["agents"]
+    for label, thousands in {"dyna-q": [7.9, 31, 83], "sweeping": [0.95, 6.9, 25]}.items():
+        for updates, reference in zip(agents[label]["updates"], thousands, strict=True):
+            half_width = updates["high"] - updates["mean"]  # two standard errors, for either side
+            assert updates["mean"] == pytest.approx(1000 * reference, abs=2.5 * half_width)
+
+
+def test_expected_against_sample_updates():
+    for curve in preset("expected-vs-sample", branching=[2, 10, 1000])["curves"]:
+        b, t = curve["branching"], np.array(curve["samples"])
+        assert curve["rms_error"] == pytest.approx(np.sqrt((b - 1) / (b * t)), rel=0.1)
+
+
+def test_on_policy_sampling_leads_early_and_uniform_wins_late():
+    for panel in preset("trajectory-sampling", states=[1000], tasks=40)["panels"]:
+        assert panel["lead"]["low"][1] > 0 > panel["lead"]["high"][-1]
+
+
+def test_rtdp_needs_about_half_the_updates_of_value_iteration():
+    result = preset("racetrack", seeds=2)
+    rtdp, swept = result["rtdp"], result["value_iteration"]["converged"]
+    assert 0.3 < rtdp["updates"]["mean"] / swept["updates"] < 0.6
+    assert rtdp["share_updated_at_most"][10] > 0.8
+    assert rtdp["steps"] <= 1.02 * swept["steps"]
+
+
+def test_planning_saves_real_steps_but_not_computation():
+    result = preset("planners", seeds=10, steps=3000, computation=30_000)
+    last = {
+        axis: {label: agent[axis]["mean"][-1] for label, agent in result["agents"].items()}
+        for axis in ("steps", "computation")
+    }
+    assert last["steps"]["q-learning"] < last["steps"]["dyna-q"] < last["steps"]["dyna"]
+    assert last["steps"]["dyna"] <= result["optimal_value"]
+    assert last["computation"]["q-learning"] > last["computation"]["mcts"]
+
+
+@pytest.mark.parametrize(
+    ("name", "smaller"),
+    [
+        ("prioritized-sweeping", {"seeds": 1, "scales": [1]}),
+        ("expected-vs-sample", {"runs": 1, "branching": [1, 5]}),
+        ("trajectory-sampling", {"tasks": 1, "states": [5]}),
+        ("racetrack", {"seeds": 1, "env_args.layout": "...G\nS###", "env_args.top_speed": 1}),
+        ("planners", {"seeds": 1, "steps": 1, "computation": 50}),
+    ],
+)
+def test_every_report_is_drawn_from_its_stored_json(name, smaller):
+    files = run_files(run_recipe(load_recipe(name, smaller)))
+    stored = Result(json.loads(files["result.json"]), json.loads(files["details.json"]))
+    assert b"<img" in report_html(stored)
+
+
 def test_results_do_not_depend_on_the_number_of_threads():
     one, many = (run_recipe(load_recipe("blocking-maze", {"threads": n})) for n in (1, 5))
     assert one.files == many.files
@@ -57,9 +117,10 @@ def test_results_do_not_depend_on_the_number_of_threads():
 def test_default_dyna_q_solves_the_slippery_lake():
     returns = []
     for seed in range(20):
-        env = gym.make("FrozenLake-v1")
+        lake = dl.known_model(gym.make("FrozenLake-v1"))
+        env = gym.wrappers.TimeLimit(TableEnv(lake), 100)  # the same world, but compiled
         policy = dl.DynaQ(env, seed=seed).learn(50_000).greedy_policy()
-        returns.append(dl.policy_values(dl.known_model(env), policy, 1, horizon=100)[0])
+        returns.append(dl.policy_values(lake, policy, 1, horizon=100)[0])
     assert np.median(returns) >= 0.70
 
 

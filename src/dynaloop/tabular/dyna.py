@@ -6,7 +6,7 @@
 from dynaloop.core.compiled import inlined
 from dynaloop.tabular import lookahead, optimism, sweeping
 from dynaloop.tabular.backups import back_up, learn_from_step, refresh_value
-from dynaloop.tabular.hope import add_close_call_bonus
+from dynaloop.tabular.hope import add_acting_bonus
 from dynaloop.tabular.lookahead import Tree
 from dynaloop.tabular.model import assume_untried_actions_stay_put, learn_model
 from dynaloop.tabular.policy import add_time_bonus, epsilon_greedy
@@ -40,7 +40,7 @@ def observe(
 
     # 2. Model learning
     if queue is not None and run.optimistic:
-        optimism.measure_noise(t, row, action, reward, next_row, terminated)
+        optimism.note_step(t, row, action, reward, next_row, terminated)
     learn_model(t, row, action, reward, next_row, terminated)
     if run.planning_kappa:
         assume_untried_actions_stay_put(t, row)
@@ -79,7 +79,7 @@ def act(t: Tables, tree: Tree | None, row: int) -> int:
     if run.acting_kappa:
         add_time_bonus(t, row, t.scores)
     if run.optimistic:
-        add_close_call_bonus(t, row)
+        add_acting_bonus(t, row)
     return epsilon_greedy(t, row, t.scores)
 
 

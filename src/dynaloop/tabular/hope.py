@@ -36,8 +36,10 @@ def planning_bonus(t: Tables, first: int, target: float) -> float:
 
 
 @inlined
-def add_close_call_bonus(t: Tables, row: int) -> None:
+def add_acting_bonus(t: Tables, row: int) -> None:
     """Spend real steps where noise could have swapped the best action for the second best."""
     for action in range(len(t.scores)):
         count = larger(t.pairs[row, action].count, 1.0)
         t.scores[action] += CLOSE_CALL * t.run[0].noise / math.sqrt(count)
+        if action == t.run[0].last_action and not t.pairs[row, action].first:
+            t.scores[action] *= 1 + 1e-9  # keep going the same way: it reaches new ground sooner

@@ -14,11 +14,12 @@ RESCALING_UPDATES = 300_000
 
 
 @inlined
-def measure_noise(
+def note_step(
     t: Tables, row: int, action: int, reward: float, next_row: int, terminated: bool
 ) -> None:
-    """Track how far real steps land from what the model expected. Call before it learns."""
+    """Track the action, and how far its outcome is from what the model has so far expected."""
     run, first = t.run[0], t.pairs[row, action].first
+    run.last_action = action
     if first:
         actual = one_step_return(t, reward, unsigned(next_row), not terminated)
         run.repeats += 1
