@@ -31,10 +31,10 @@ function story(view) {
   if (!view.beliefs) return [...items, item("", "Learn.", "One update, from that step alone.")];
   const learnt =
     taken === null ? "It counts the outcome." : `That move ${prediction(view, taken)}.`;
-  const searched = view.budget.imagined - view.imagined_before - imagined;
+  const spent = view.budget.imagined - view.imagined_before;
   const planned =
-    searched > 0
-      ? `Before it moved, it looked ahead for ${plural(searched, "imagined step")}.`
+    spent > imagined
+      ? `${plural(spent, "imagined step")}, with ${plural(imagined, "update")} listed here.`
       : `${plural(imagined, "update")}, of which ${count(changes)} changed a value.`;
   return [...items, item("", "Model.", learnt), item("imagined", "Plan.", planned)];
 }
