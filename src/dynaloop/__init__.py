@@ -20,6 +20,7 @@ _MODULE_OF = {
     "Dyna": "experiments.agents",
     "load": "experiments.agents",
     "evaluate": "evaluate.measure",
+    "NeuralDyna": "control.neural.agent",
     "QLearning": "tabular.agents",
     "DynaQ": "tabular.agents",
     "DynaQPlus": "tabular.agents",

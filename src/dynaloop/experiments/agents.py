@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 
 from dynaloop.core.errors import DynaloopError, unknown
+from dynaloop.core.spaces import is_discrete
 from dynaloop.core.store import PathLike, damaged, unpack
 
 RECOMMENDED = "dyna"
@@ -20,13 +21,20 @@ _CLASSES = {
     "dyna-q-plus": "tabular.agents:DynaQPlus",
     "sweeping": "tabular.agents:PrioritizedSweeping",
     "rtdp": "tabular.agents:RTDP",
+    "neural-dyna": "control.neural.agent:NeuralDyna",
     "mcts": "tabular.agents:MCTS",
 }
 
 
 def agent_class(name: str, env: Any = None) -> Any:
-    """The class for an agent's name. What "dyna" stands for depends on the spaces of `env`."""
+    """The class for an agent's name. What "dyna" stands for depends on the observation space.
+
+    `env` is an environment, or that space itself.
+    """
     name = name.lower().replace("+", "-plus")
+    observed = getattr(env, "observation_space", env)
+    if name == RECOMMENDED and isinstance(observed, gym.Space) and not is_discrete(observed):
+        name = "neural-dyna"
     if name not in _CLASSES:
         raise unknown("agent", name, _CLASSES)
     module, _, attribute = _CLASSES[name].partition(":")
@@ -35,7 +43,8 @@ def agent_class(name: str, env: Any = None) -> Any:
 
 def Dyna(env: gym.Env | None = None, **settings: Any) -> Any:
     """The recommended agent for an environment's spaces. Takes `seed` and that agent's settings."""
-    return agent_class(RECOMMENDED, env)(env, **settings)
+    observed = settings.get("observation_space") if env is None else env
+    return agent_class(RECOMMENDED, observed)(env, **settings)
 
 
 def load(path: PathLike, env: gym.Env | None = None, **own_parts: Any) -> Any:

@@ -1,6 +1,7 @@
 """Train agents in one world, over one seed or many, and measure what they learned."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -18,6 +19,7 @@ from dynaloop.evaluate.verdict import verdict
 from dynaloop.experiments import curves
 from dynaloop.experiments.agents import SAVE_NAME
 from dynaloop.experiments.contest import Contest
+from dynaloop.experiments.imagination import Recorder, imagination
 from dynaloop.experiments.parallel import run_jobs
 from dynaloop.experiments.result import Result
 from dynaloop.experiments.value_map import value_map
@@ -25,6 +27,7 @@ from dynaloop.worlds.known import known_model_or_none
 from dynaloop.worlds.naming import make_env
 
 MAX_EXACT_STATES = 50_000
+SEEDS_PER_BATCH = 32
 
 
 class Recipe(Contest):
@@ -47,6 +50,7 @@ class _Run:
     settings: dict[str, Any] | None = None
     save: bytes | None = None
     picture: dict[str, Any] | None = None
+    imagination: dict[str, Any] | None = None
     exact: dict[str, float] | None = None
     trained: Evaluation | None = None
     untrained: Evaluation | None = None
@@ -74,6 +78,13 @@ class _Training:
         if self.world is not None:
             for chosen, settings in self.entrants.values():  # compile where Ctrl-C is heard
                 chosen(make_env(self.recipe.env, self.recipe.env_args), **settings).learn(1)
+        classes = [chosen for chosen, _ in self.entrants.values()]
+        batched = all(hasattr(one, "batches_seeds") and one.batches_seeds() for one in classes)
+        if batched and not self.recipe.training_episodes:
+            firsts = range(0, len(self.runs), SEEDS_PER_BATCH)
+            batches = [self.runs[first : first + SEEDS_PER_BATCH] for first in firsts]
+            run_jobs(self.run_batch, batches, progress, 1)
+            return
         # Stepping any other environment holds the GIL, so threads would gain nothing.
         threads = 1 if self.world is None else self.recipe.threads
         run_jobs(self.run_one, self.runs, progress, threads)
@@ -84,21 +95,44 @@ class _Training:
             agent = chosen(env, seed=self.recipe.seed + run.index, **settings)
             self.finish(run, agent, env, progress)
 
+    def run_batch(self, runs: list[_Run], progress: Progress) -> None:
+        """Learn side by side, which on a GPU costs little more than one seed."""
+        with ExitStack() as stack:
+            agents = []
+            for run in runs:
+                chosen, settings = self.entrants[run.label]
+                env = stack.enter_context(self.new_env())
+                agents.append(chosen(env, seed=self.recipe.seed + run.index, **settings))
+            waiting = list(zip(runs, agents, strict=True))
+            try:
+                chosen.learn_together(agents, self.steps, progress=progress)
+                while waiting:
+                    run, agent = waiting.pop(0)
+                    self.finish(run, agent, agent.env, lambda *_: progress(1, 1))
+            finally:
+                for run, agent in waiting:
+                    self.keep(run, agent)
+
+    def keeps(self, run: _Run) -> bool:
+        return run.index < (self.recipe.kept_seeds or self.recipe.seeds)
+
+    def keep(self, run: _Run, agent: Any) -> None:
+        run.budget += agent.budget
+        run.bins = curves.binned(agent.episodes, self.edges, bool(self.recipe.training_episodes))
+        if self.keeps(run) and agent.budget.real:
+            run.save, run.settings = agent.to_bytes(), agent.settings.model_dump()
+
     def finish(self, run: _Run, agent: Any, env: gym.Env, progress: Progress) -> None:
         """Take the steps that the agent has yet to take, then measure it."""
         recipe = self.recipe
-        kept = run.index < (recipe.kept_seeds or recipe.seeds)
         limit = {"episodes": recipe.training_episodes} if recipe.training_episodes else {}
         try:
             agent.learn(self.steps - agent.budget.real, progress=progress, **limit)
-            if kept:
+            if self.keeps(run):
                 self.inspect(run, agent, env)
                 self.measure(run, agent, env, lambda *_: progress(1, 1))
         finally:
-            run.budget += agent.budget
-            run.bins = curves.binned(agent.episodes, self.edges, bool(limit))
-            if kept and agent.budget.real:
-                run.save, run.settings = agent.to_bytes(), agent.settings.model_dump()
+            self.keep(run, agent)
 
     def inspect(self, run: _Run, agent: Any, env: gym.Env) -> None:
         if run.index == 0 and hasattr(agent, "policy_summary"):
@@ -114,7 +148,10 @@ class _Training:
             return
         chosen, settings = self.entrants[run.label]
         options = {"seed": agent.seed, "max_episode_steps": self.recipe.max_episode_steps}
-        run.trained = evaluate(agent, env, self.episodes, progress=progress, **options)
+        recorder = Recorder(env) if run.index == 0 and hasattr(agent, "rounds") else None
+        run.trained = evaluate(agent, recorder or env, self.episodes, progress=progress, **options)
+        if recorder is not None:
+            run.imagination = imagination(agent, recorder, run.trained.mean)
         # An untrained policy's episodes are long and much alike, so it gets fewer.
         episodes = min(self.episodes, max(10, self.episodes // 5))
         untrained = chosen(env, seed=agent.seed, **settings)
@@ -180,6 +217,8 @@ def _gather(training: _Training, stopped: BaseException | None) -> Result:
                 result.files[name] = run.save
                 summary["saves"].append(name)
         result.details[label] = {"curves": learning, "map": runs[0].picture}
+        if runs[0].imagination:
+            result.details[label]["imagination"] = runs[0].imagination
     return result
 
 

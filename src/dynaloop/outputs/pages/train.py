@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dynaloop.outputs.figures import draw_actions, draw_band, draw_values, has_arrows
+from dynaloop.outputs.imagination import imagination_sections
 from dynaloop.outputs.page import (
     REAL,
     Page,
@@ -187,6 +188,9 @@ def page(summary: Json, details: Json) -> Page:
     sections.append(_curves_section(recipe, details))
     if pictures := {label: agent["map"] for label, agent in details.items() if agent["map"]}:
         sections.append(_map_section(pictures))
+    for label, agent in details.items():
+        if seen := agent.get("imagination"):
+            sections += imagination_sections(seen, f": {label}" * (len(details) > 1))
     budgets = {label: agent["budget"] for label, agent in agents.items()}
     sections.append(budget_section(budgets, "Summed over seeds." * (recipe["seeds"] > 1)))
     alone = next(iter(agents.values())) if len(agents) == 1 else {}

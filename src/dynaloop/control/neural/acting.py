@@ -1,0 +1,65 @@
+"""Choosing real actions in NumPy, so that acting never waits for a device."""
+
+from typing import Any
+
+import numpy as np
+
+from dynaloop.control.neural.exploration import Noise
+from dynaloop.control.neural.learner import Learner
+from dynaloop.control.neural.network import Layers
+from dynaloop.control.neural.policy import preference
+from dynaloop.control.neural.state import Policy
+from dynaloop.core.errors import DynaloopError
+
+FIRST_NOISE = 0.7  # before the first round, actions are noise of this size
+MOST_NOISE = 1.5
+
+
+class Actor:
+    """Runs a policy on observations in the user's units, and gives actions in the world's."""
+
+    def __init__(self, learner: Learner) -> None:
+        self.design, self.actions = learner.design, learner.actions
+        self._policy: Policy | None = None
+        self._layers: Layers = []
+
+    def choose(
+        self, policy: Policy | None, rows: np.ndarray, noise: np.ndarray | None, masks: Any
+    ) -> np.ndarray:
+        """An action for each row. Without a policy it is the middle one, or the first."""
+        design = self.design
+        if policy is None:
+            preferred = np.zeros((len(rows), design.actions))
+        else:
+            if policy is not self._policy:
+                self._policy = policy
+                self._layers = design.actor.layers(policy.weights.astype(float))
+            preferred = preference(design, self._layers, (rows - policy.centre) / policy.spread, np)
+        if not design.discrete:
+            action = np.tanh(preferred)
+            return self.actions.to_world(action if noise is None else action + noise)
+        if noise is not None:
+            chance = np.exp(preferred - preferred.max(axis=1, keepdims=True))
+            preferred = chance / chance.sum(axis=1, keepdims=True) + 3 * noise
+        if masks is not None:
+            masks = np.atleast_2d(masks)
+            if masks.shape != preferred.shape or not masks.any(axis=1).all():
+                raise DynaloopError(
+                    f"Cannot use the action mask {masks!r:.80}. Give {design.actions} flags for "
+                    "each observation, at least one of them true."
+                )
+            preferred = np.where(masks, preferred, -np.inf)
+        return self.actions.to_world(preferred)
+
+    def explore(self, learner: Learner, state: np.ndarray, noise: Noise, mask: Any) -> Any:
+        """The action to try next while learning."""
+        known, size = learner.knowledge, learner.settings.exploration_noise
+        if known is None:
+            return self.choose(None, state[None], FIRST_NOISE * noise.advance(), mask)[0]
+        size *= noise.level
+        if learner.curious:
+            size = FIRST_NOISE
+        elif learner.settings.curiosity != "never":
+            factor = noise.restlessness(state, known.units.extent, learner.experience.count)
+            size = min(size * factor, MOST_NOISE)
+        return self.choose(known.behaviour, state[None], size * noise.advance(), mask)[0]

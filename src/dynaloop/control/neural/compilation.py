@@ -1,0 +1,44 @@
+"""How compiled code is run: in single precision, and cached on disk between processes."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental.compilation_cache import compilation_cache
+
+# On a CPU these more than halve the time to compile a round, and it runs nearly as fast.
+QUICK_COMPILE = {
+    "xla_backend_optimization_level": 1,
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_use_fusion_emitters": False,
+}
+
+
+@cache
+def _use_disk_cache() -> None:
+    """Keep compiled rounds in the user's cache folder, unless they have chosen a folder."""
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        compilation_cache.set_cache_dir(str(Path(home, "dynaloop", "jax")))
+        compilation_cache.reset_cache()  # JAX may already have noted that there is none
+
+
+@contextmanager
+def compiled_context() -> Iterator[None]:
+    _use_disk_cache()
+    with jax.enable_x64(False):
+        yield
+
+
+def single_precision(tree: Any) -> Any:
+    def convert(value: Any) -> np.ndarray:
+        value = np.asarray(value)
+        return value.astype(np.float32 if value.dtype.kind == "f" else np.int32, copy=False)
+
+    with np.errstate(over="ignore"):  # infinity then shows as a diverged round
+        return jax.tree.map(convert, tree)

@@ -1,0 +1,75 @@
+"""Every real step, in the user's units, with the bounds of its episode."""
+
+import numpy as np
+
+from dynaloop.control.neural.state import Steps
+from dynaloop.core.contracts import Episodes
+from dynaloop.data.transitions import Transitions
+
+
+class Experience:
+    """A table that grows by doubling. Actions are in [-1, 1], or one-hot.
+
+    A row holds the state, action, next state, reward, and whether it ended or began an episode.
+    """
+
+    def __init__(self, states: int, actions: int) -> None:
+        self._cuts = np.cumsum([states, actions, states])
+        self._table = np.empty((0, self._cuts[-1] + 3))
+        self.count = 0
+        self.earlier = 0  # rows that came from elsewhere
+        self.finished: list[tuple[int, int, float]] = []  # end step, length and return
+        self.between_episodes = True
+        self.episode_start = 0
+
+    @property
+    def table(self) -> np.ndarray:
+        return self._table[: self.count]
+
+    def extend(self, rows: np.ndarray) -> None:
+        end = self.count + len(rows)
+        if end > len(self._table):
+            self._table = np.resize(self._table, (2 * end, self._table.shape[1]))
+        self._table[self.count : end] = rows
+        self.count = end
+
+    def add(
+        self,
+        state: np.ndarray,
+        action: np.ndarray,
+        reward: float,
+        next_state: np.ndarray,
+        terminated: bool,
+        truncated: bool,
+    ) -> None:
+        if first := self.between_episodes:
+            self.episode_start = self.count
+        self.extend(np.concatenate([state, action, next_state, (reward, terminated, first)])[None])
+        self.between_episodes = terminated or truncated
+        if self.between_episodes:
+            rewards = self.table[self.episode_start :, -3]
+            self.finished.append((self.count - self.earlier, len(rewards), float(rewards.sum())))
+
+    def add_earlier(
+        self, data: Transitions, actions: np.ndarray, rewards: np.ndarray, terminated: np.ndarray
+    ) -> None:
+        first = np.diff(data.episodes, prepend=-1) != 0
+        columns = data.states, actions, data.next_states, rewards, terminated, first
+        self.extend(np.column_stack(columns))
+        self.earlier += len(data)
+        self.between_episodes = True
+
+    def steps(self, rows: np.ndarray | slice = slice(None)) -> Steps:
+        state, action, next_state, rest = np.split(self.table[rows], self._cuts, axis=1)
+        return Steps(state, action, rest[:, 0], next_state, rest[:, 1])
+
+    def episode_starts(self) -> np.ndarray:
+        """The rows at which an episode begins."""
+        return np.flatnonzero(self.table[:, -1])
+
+    def longest_episode(self) -> int:
+        return int(np.diff(self.episode_starts(), append=self.count).max())
+
+    def episodes(self) -> Episodes:
+        ends, lengths, returns = np.array(self.finished).reshape(-1, 3).T
+        return Episodes(ends.astype(int), lengths.astype(int), returns)

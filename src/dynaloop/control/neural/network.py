@@ -1,0 +1,69 @@
+"""Small perceptrons whose weights are one flat vector.
+
+One vector per network keeps the optimiser to a single kernel, which is most of why a learning
+round compiles in seconds. The same forward pass runs in NumPy (acting) and JAX (learning).
+"""
+
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Array = Any  # a NumPy or a JAX array
+Layers = list[tuple[Array, Array]]
+
+
+class Perceptron(NamedTuple):
+    """The shape of a network with SiLU hidden layers."""
+
+    widths: tuple[int, ...]
+    layer_norm: bool = False
+
+    def init(self, rng: np.random.Generator, output_gain: float = 0.0) -> np.ndarray:
+        parts = []
+        for depth, (fan_in, fan_out) in enumerate(pairwise(self.widths), start=2):
+            last = depth == len(self.widths)
+            gain, bias = (output_gain, 0.0) if last else (1.4, 0.3)
+            parts.append(rng.normal(0, gain / np.sqrt(fan_in), fan_in * fan_out))
+            parts.append(rng.normal(0, bias, fan_out))
+        return np.concatenate(parts).astype(np.float32)
+
+    def layers(self, weights: Array) -> Layers:
+        """Cut the vector into (matrix, bias) pairs. A leading axis holds an ensemble."""
+        shapes = list(pairwise(self.widths))
+        ends = np.cumsum([size for n, m in shapes for size in (n * m, m)])
+        parts = weights.__array_namespace__().split(weights, ends[:-1].tolist(), axis=-1)
+        members = weights.shape[:-1]
+        return [
+            (matrix.reshape(*members, n, m), bias.reshape(*members, 1, m))
+            for (n, m), matrix, bias in zip(shapes, parts[::2], parts[1::2], strict=True)
+        ]
+
+    def apply(self, layers: Layers, x: Array, xp: Any) -> Array:
+        for matrix, bias in layers[:-1]:
+            x = x @ matrix + bias
+            if self.layer_norm:
+                x = x / xp.sqrt((x * x).mean(-1, keepdims=True) + 1e-5)
+            x = x * (0.5 + 0.5 * xp.tanh(0.5 * x))
+        matrix, bias = layers[-1]
+        return x @ matrix + bias
+
+
+# Values within KNEE spreads of the centre pass almost unchanged; beyond it the scale turns
+# logarithmic, so one runaway episode cannot drown out the rest of the data.
+KNEE = 3.0
+
+
+def squash(x: Array, xp: Any) -> Array:
+    return KNEE * xp.arcsinh(x / KNEE)
+
+
+def stretch(x: Array, xp: Any) -> Array:
+    """The inverse of `squash`."""
+    growth = xp.exp(xp.clip(x / KNEE, -20.0, 20.0))
+    return 0.5 * KNEE * (growth - 1 / growth)
+
+
+def stretch_slope(stretched: Array, xp: Any) -> Array:
+    """The derivative of `stretch`, given its result."""
+    return xp.sqrt(1 + (stretched / KNEE) ** 2)

@@ -1,0 +1,93 @@
+"""A neural agent as a JSON header and named arrays."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import gymnasium as gym
+import jax
+import numpy as np
+
+from dynaloop.control.neural.exploration import Noise
+from dynaloop.control.neural.learner import Learner, Round
+from dynaloop.control.neural.spaces import Actions, Observations, describe, rebuild
+from dynaloop.core.budget import Budget
+from dynaloop.core.errors import DynaloopError
+from dynaloop.core.signals import require_single_env
+
+SPACES = ("observation_space", "action_space")
+_EXPERIENCE = ("earlier", "between_episodes", "episode_start")
+_LEARNER = ("curious", "learned_from", "episode_limit")
+
+
+def pack(learner: Learner, noise: Noise) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    design, experience = learner.design, learner.experience
+    functions = {"reward": design.known_reward, "termination": design.known_termination}
+    header = {
+        "seed": learner.seed,
+        "settings": learner.settings.model_dump(),
+        "observation_space": describe(learner.observations.space),
+        "action_space": describe(learner.actions.space),
+        "functions": [name for name, f in functions.items() if f or name in learner.missing],
+        "budget": asdict(learner.budget),
+        "rounds": learner.rounds,
+        "noise": [noise.level, noise.lingered, noise.rng.bit_generator.state],
+        "experience": {name: getattr(experience, name) for name in _EXPERIENCE},
+        "learner": {name: getattr(learner, name) for name in _LEARNER},
+    }
+    arrays = {
+        "steps": experience.table,
+        "episodes": np.array(experience.finished).reshape(-1, 3),
+        "noise": noise.components,
+        "anchor": noise.anchor,
+    }
+    for path, array in jax.tree.leaves_with_path(learner.knowledge):
+        arrays[f"knowledge{jax.tree_util.keystr(path)}"] = np.asarray(array)
+    return header, arrays
+
+
+def check_fit(header: Mapping[str, Any], env: gym.Env | None, functions: Mapping[str, Any]) -> None:
+    """Refuse to go on learning in another kind of world, or without the user's functions."""
+    if extra := functions.keys() - {"reward", "termination"}:
+        raise DynaloopError(f"load() does not take {min(extra)}. Give reward or termination only.")
+    if env is None:
+        return
+    require_single_env(env)
+    Observations(env.observation_space), Actions(env.action_space)
+    for role in SPACES:
+        if describe(space := getattr(env, role)) != header[role]:
+            raise DynaloopError(
+                f"The save is for the {role} {rebuild(header[role])}, but this environment has "
+                f"{space}. Load it with the environment it was trained in."
+            )
+
+
+def unpack(
+    header: Mapping[str, Any], arrays: Mapping[str, np.ndarray], learner: Learner, noise: Noise
+) -> None:
+    """Fill a new learner and its noise. A part that does not fit raises ValueError or KeyError."""
+
+    def like(name: str, expected: Any) -> np.ndarray:
+        if arrays[name].shape != np.shape(expected) or not np.isfinite(arrays[name]).all():
+            raise ValueError(f"{name} has the wrong shape, or is not finite")
+        return arrays[name]
+
+    design, experience = learner.design, learner.experience
+    given = {"reward": design.known_reward, "termination": design.known_termination}
+    learner.missing = [name for name in header["functions"] if given[name] is None]
+    learner.budget = Budget(**header["budget"])
+    learner.rounds = [Round(*fields) for fields in header["rounds"]]
+    limit = learner.episode_limit
+    vars(learner).update({name: header["learner"][name] for name in _LEARNER})
+    learner.episode_limit = limit or learner.episode_limit
+    experience.extend(arrays["steps"])
+    experience.finished = [(int(e), int(n), r) for e, n, r in arrays["episodes"].tolist()]
+    vars(experience).update({name: header["experience"][name] for name in _EXPERIENCE})
+    noise.components = like("noise", noise.components)
+    noise.anchor = like("anchor", noise.anchor)
+    noise.level, noise.lingered, noise.rng.bit_generator.state = header["noise"]
+    if learner.rounds:
+        learner.knowledge = jax.tree.map_with_path(
+            lambda path, expected: like(f"knowledge{jax.tree_util.keystr(path)}", expected),
+            learner.first_knowledge(learner.fit_units()),
+        )
