@@ -75,7 +75,7 @@ def tree_search(simulations):
     )
     search = jax.jit(
         lambda key: (
-            mctx.muzero_policy((), key, root, step, simulations, dirichlet_fraction=0).action
+            mctx.muzero_policy((), key, root, step, simulations, dirichlet_fraction=0.0).action
         )
     )
     keys = list(jax.random.split(jax.random.key(0), max(10_000 // simulations, 3)))

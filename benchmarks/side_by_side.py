@@ -7,7 +7,7 @@ import time
 def use_one_core():
     """Call before importing anything that starts threads."""
     if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 
 
 def best_rates(rivals, rounds=5):

@@ -1,6 +1,6 @@
 """Real steps until the recommended tabular agent's policy is within 5% of the optimum.
 
-Its constants were tuned on seeds and tasks under 100; these start at 1,000. Gymnasium's worlds run
+Its constants were tuned on other seeds and tasks than these. Gymnasium's worlds run
 from their own transition tables and time limits, compiled, and without Taxi's action mask.
 """
 
@@ -15,7 +15,7 @@ import dynaloop as dl
 from dynaloop.core.table_env import TableEnv
 from dynaloop.evaluate.exact import Yardstick
 
-SEEDS = range(1000, 1050)
+SEEDS = range(2000, 2050)
 DECOY_MAZE = ".......#G\n..#....#.\nS.#....#.\n..#......\nE....#...\n........."
 
 

@@ -73,9 +73,9 @@ def test_the_sums_of_a_step_add_up_to_its_change_in_q(agent):
             error = u["reward"] + u["bonus"] + 0.95 * u["next_value"] - u["before"]
             assert u["after"] == pytest.approx(u["before"] + u["step_size"] * error)
             q[u["pair"]] = u["after"]
-        # Dyna also resets its hopes wholesale, and RTDP updates while it chooses its move.
+        # Dyna also resets its hopes wholesale.
         listed = [u["pair"] for u in after["step"]["updates"]]
-        pairs = listed if agent in ("dyna", "rtdp") else slice(None)
+        pairs = listed if agent == "dyna" else slice(None)
         assert q[pairs] == pytest.approx(after["q"][pairs])
         assert (
             after["beliefs"] is None

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog
 
 import dynaloop as dl
+from dynaloop.core.solver import action_values
 
 
 @pytest.mark.parametrize(
@@ -59,6 +60,15 @@ def test_random_mdps_agree_with_linear_programming(seed, gamma, ending):
     at_random = np.linalg.solve(np.eye(states) - moves.mean(axis=1), pays.mean(axis=1))
     uniform = np.full((states, actions), 1 / actions)
     assert dl.policy_values(mdp, uniform, gamma) == pytest.approx(at_random, abs=1e-7)
+
+
+@pytest.mark.parametrize("name", ["Garnet", "RiverSwim", "BranchingTask"])
+@pytest.mark.parametrize("gamma", [0.9, 0.999])
+def test_larger_worlds_satisfy_bellmans_equation(name, gamma):
+    size = {"length" if name == "RiverSwim" else "states": 500}
+    mdp = dl.known_model(gym.make(f"dynaloop/{name}-v0", **size))
+    values = dl.solve(mdp, gamma).values
+    assert action_values(mdp, values, gamma).max(axis=1) == pytest.approx(values, abs=1e-9)
 
 
 def loop(**changes):

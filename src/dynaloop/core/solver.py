@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dynaloop.core.compiled import inlined, kernel
+from dynaloop.core import sweeps
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.mdp import MDP
 from dynaloop.core.settings import whole_number
@@ -19,96 +19,6 @@ class Solution(NamedTuple):
     values: np.ndarray
     policy: np.ndarray
     iterations: int
-
-
-class _Chain(NamedTuple):
-    """The greedy policy's outcomes, packed so that following it reads little memory."""
-
-    policy: np.ndarray
-    reward: np.ndarray
-    ends: np.ndarray
-    next_state: np.ndarray
-    weight: np.ndarray  # gamma times the probability
-
-
-@kernel
-def _improve(
-    mdp: MDP, gamma: float, values: np.ndarray, out: np.ndarray, chain: _Chain
-) -> tuple[float, float]:
-    """One Bellman sweep into `out`, which may be `values`. Returns the least and most change."""
-    least, most, packed, one = np.inf, -np.inf, np.uint64(0), np.uint64(1)
-    for state in range(mdp.n_states):
-        best, best_pair, first_pair = -np.inf, np.uint64(0), np.uint64(state * mdp.n_actions)
-        for pair in range(first_pair, first_pair + np.uint64(mdp.n_actions)):
-            first, end = mdp.offsets[pair], mdp.offsets[pair + one]
-            total = 0.0 if end > first else -np.inf
-            while first < end:
-                future = values[mdp.next_state[first]] * (0.0 if mdp.terminated[first] else gamma)
-                total += mdp.probability[first] * (mdp.reward[first] + future)
-                first += one
-            best_pair = np.uint64(pair) if total > best else best_pair
-            best = total if total > best else best
-        reward = 0.0
-        if best == -np.inf:
-            best, best_pair = 0.0, first_pair
-        first, end = mdp.offsets[best_pair], mdp.offsets[best_pair + one]
-        while first < end:
-            reward += mdp.probability[first] * mdp.reward[first]
-            chain.next_state[packed] = mdp.next_state[first]
-            chain.weight[packed] = 0.0 if mdp.terminated[first] else gamma * mdp.probability[first]
-            first += one
-            packed += one
-        chain.policy[state] = best_pair - first_pair
-        chain.reward[state], chain.ends[state] = reward, packed
-        least, most = min(least, best - values[state]), max(most, best - values[state])
-        out[state] = best
-    return least, most
-
-
-@inlined
-def _follow_once(
-    chain: _Chain, values: np.ndarray, out: np.ndarray, backwards: bool
-) -> tuple[float, float]:
-    least, most = np.inf, -np.inf
-    for step in range(len(values)):
-        state = np.uint64(len(values) - 1 - step if backwards else step)
-        index = np.uint64(chain.ends[state - np.uint64(1)] if state else 0)
-        end, total = chain.ends[state], chain.reward[state]
-        while index < end:
-            total += chain.weight[index] * values[chain.next_state[index]]
-            index += np.uint64(1)
-        change = total - values[state]
-        least, most = (change if change < least else least), (change if change > most else most)
-        out[state] = total
-    return least, most
-
-
-@inlined
-def _size_of_change(least: float, most: float, endless: bool) -> float:
-    return (most - least) / 2 if endless else max(most, -least)
-
-
-@kernel
-def _follow(
-    chain: _Chain, values: np.ndarray, spare: np.ndarray, endless: bool, rounds: int, enough: float
-) -> None:
-    """Policy evaluation, two sweeps a round: into `spare` and back, or there and back in place."""
-    for _ in range(rounds):
-        _follow_once(chain, values, spare, not endless)
-        least, most = _follow_once(chain, spare, values, False)
-        if _size_of_change(least, most, endless) <= enough:
-            return
-
-
-def _empty_chain(mdp: MDP) -> _Chain:
-    states, outcomes = mdp.n_states, len(mdp.next_state)
-    return _Chain(
-        np.empty(states, np.int64),
-        np.empty(states),
-        np.empty(states, np.uint32),
-        np.empty(outcomes, np.uint32),
-        np.empty(outcomes),
-    )
 
 
 def _check_gamma(gamma: float) -> float:
@@ -126,41 +36,45 @@ def solve(
     With a `horizon`, the values are those of an episode cut after that many steps, and the policy
     is the one for its first step.
     """
-    gamma, chain = _check_gamma(gamma), _empty_chain(mdp)
+    gamma, (pairs, greedy) = _check_gamma(gamma), sweeps.prepare(mdp)
     values, spare = np.zeros(mdp.n_states), np.empty(mdp.n_states)
     if horizon is not None:
         for _ in range(whole_number("horizon", horizon, least=1)):
-            _improve(mdp, gamma, values, spare, chain)
+            sweeps.improve(pairs, greedy, gamma, np.inf, values, spare)
             values, spare = spare, values
-        return Solution(values, chain.policy, horizon)
+        return Solution(values, greedy.policy, horizon)
 
     # Where nothing ever ends, the spread of the changes bounds the error (MacQueen, 1966) and
     # falls far faster than their size. Otherwise sweeping in place is quicker.
     firsts = mdp.offsets[:: mdp.n_actions]
     endless = bool(gamma < 1 and not mdp.terminated.any() and (firsts[1:] > firsts[:-1]).all())
-    reach = gamma / (1 - gamma) if gamma < 1 else 1.0
+    reach, drift = gamma / (1 - gamma) if gamma < 1 else 1.0, 0.0
     if not endless:
-        spare = values
+        spare, drift = values, np.inf
         if gamma < 1:  # starting below the optimum guarantees convergence
             values += mdp.reward.min(initial=0) / (1 - gamma)
 
-    rounds = 0 if gamma == 1 else int(np.clip(1e7 // (len(mdp.next_state) + 1), 15, 300))
+    rounds = int(np.clip(1e7 // (len(mdp.next_state) + 1), 15, 300))  # short enough for Ctrl-C
     # News crosses any MDP within one sweep for each state, so a longer stall means no limit.
-    iteration, to_beat, deadline = 0, np.inf, 1
-    while iteration < deadline:
+    iteration, to_beat, progressed_at = 0, np.inf, 0
+    while iteration - progressed_at < mdp.n_states + PATIENCE:
         iteration += 1
-        least, most = _improve(mdp, gamma, values, spare, chain)
+        fall, rise, switches = sweeps.improve(pairs, greedy, gamma, drift, values, spare)
         values, spare = spare, values
-        residual = _size_of_change(least, most, endless)
+        residual = sweeps.size_of_change(fall, rise, endless)
         rounding = 3e-14 * max(values.max(), -values.min())
         if residual * reach <= tolerance or residual <= rounding:
-            values += reach * (least + most) / 2 if endless else 0
-            return Solution(values, chain.policy, iteration)
+            values += reach * (rise - fall) / 2 if endless else 0
+            return Solution(values, greedy.policy, iteration)
         if residual < to_beat:
-            to_beat, deadline = 0.999 * residual, iteration + mdp.n_states + PATIENCE
-        # Early policies are soon replaced, so only later ones are worth following closely.
-        enough = max(residual * 0.3**iteration, tolerance / reach / 2, rounding)
-        _follow(chain, values, spare, endless, rounds, enough)
+            to_beat, progressed_at = 0.999 * residual, iteration
+        if gamma < 1:
+            # A policy is worth following closely only once few of its actions still change.
+            closeness = min((switches / mdp.n_states) ** 0.3, 0.5)
+            enough = max(residual * closeness, tolerance / reach, rounding)
+            before = spare.copy() if endless else spare
+            sweeps.follow(greedy.rows, gamma, values, spare, endless, rounds, enough)
+            drift += gamma * float(np.ptp(values - before)) if endless else 0
     raise DynaloopError(
         f"The values did not settle with gamma {gamma}: some episodes seem never to end. "
         "Use a smaller gamma, or give a horizon."

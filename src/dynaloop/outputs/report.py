@@ -27,12 +27,12 @@ STYLE: dict[Any, Any] = {
 }
 
 
-def plot_svg(plot: Plot) -> bytes:
+def plot_image(plot: Plot, image_format: str = "svg") -> bytes:
     image = BytesIO()
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=plot.size, layout=plot.layout)
         plot.draw(figure)
-        figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
+        figure.savefig(image, format=image_format, metadata={"Date": None, "Creator": None})
     return image.getvalue()
 
 
@@ -42,6 +42,6 @@ def report_html(result: Result) -> bytes:
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters["svg_base64"] = lambda plot: Markup(b64encode(plot_svg(plot)).decode())
+    environment.filters["svg_base64"] = lambda plot: Markup(b64encode(plot_image(plot)).decode())
     template = environment.get_template("report.html.jinja")
     return template.render(page=page_for(result), recipe=recipe_text(result)).encode()

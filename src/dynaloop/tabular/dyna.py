@@ -73,6 +73,7 @@ def plan(t: Tables, queue: Queue | None, updates: int) -> None:
 def act(t: Tables, tree: Tree | None, row: int) -> int:
     """Epsilon-greedy on Q, or on what planning at decision time finds."""
     run = t.run[0]
+    _start_trace(t)
     if tree is None and not (run.acting_kappa or run.optimistic):
         return epsilon_greedy(t, row, t.q[row])
     score_actions(t, tree, row)
@@ -107,10 +108,18 @@ def add_state(t: Tables) -> int:
 
 
 @inlined
+def _start_trace(t: Tables) -> None:
+    run = t.run[0]
+    if run.step_is_over:
+        run.traced, run.step_is_over = 0, False
+
+
+@inlined
 def _count_step(t: Tables, row: int, reward: float, ends_episode: bool) -> None:
     run = t.run[0]
     run.real += 1
-    run.traced = 0
+    _start_trace(t)
+    run.step_is_over = True
     t.visits[row] += 1
     if run.episode_length == 0:
         run.start_row = row

@@ -14,7 +14,7 @@ DISCOVERY_MEMORY = 30  # new outcomes after the last new state, at which hope fo
 LUCKY_ENDING = 0.4  # the share of unseen outcomes that are hoped to end the episode well
 RETRY_PERIOD = 25  # real steps for each known pair, after which a pair is worth another try
 BLOCKED_URGENCY = 12  # an action that did nothing is cheap to try, and is where doors open
-CLOSE_CALL = 2.0  # standard errors within which two actions are both still worth trying
+CLOSE_CALL = 4.0  # standard errors within which two actions are both still worth trying
 
 
 @inlined

@@ -68,6 +68,7 @@ COUNTERS = {
     "states_at_discovery": "i8",
     "outcomes_at_discovery": "i8",
     "has_terminated": "?",
+    "step_is_over": "?",  # so the next act or observe starts a new trace
     "masked": "?",
     "branches": "?",  # some pair has more than one outcome
 }
@@ -109,7 +110,7 @@ class Tables(NamedTuple):
     outcomes: np.ndarray  # OUTCOME, in the order first seen
     tried: np.ndarray  # the first outcome of each pair that the model can be asked about
     episodes: np.ndarray  # EPISODE
-    trace: np.ndarray  # UPDATE, for those since the last real step; empty unless watched
+    trace: np.ndarray  # UPDATE, for those of the latest real step; empty unless watched
     scores: np.ndarray  # scratch, one for each action
 
 

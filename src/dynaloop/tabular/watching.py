@@ -28,13 +28,13 @@ class Update(NamedTuple):
 
 
 def watch(agent: TabularAgent, most_updates: int = 1000) -> None:
-    """From now on, keep the first `most_updates` updates that follow each real step."""
+    """From now on, keep the first `most_updates` updates of each real step."""
     agent.memory.tables = agent.memory.tables._replace(trace=np.zeros(most_updates, UPDATE))
     agent.memory.set_parameters({"traced": 0})
 
 
 def latest_updates(agent: TabularAgent) -> list[Update]:
-    """The updates since the latest real step was taken, in order."""
+    """The updates made for the latest real step, in order."""
     memory, updates = agent.memory, []
     keys, gamma = memory.keys(), memory.count("gamma")
     for entry in memory.tables.trace[: memory.count("traced")].tolist():
