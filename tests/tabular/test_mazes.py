@@ -59,6 +59,7 @@ def test_a_slippery_floor_turns_the_move_aside():
     [
         "\ufeffS.#G\r\n..#.\r\n....",
         "\n\n  s.#g  \n\n  ..#.\n  ....\n\n",
+        "S, ., #, G\n.,.,#,.\n.,.,.,.\n",
         "S . # G\n. . # .\n. . . .\n",
         "S;.;#;G\n.;.;#;.\n.;.;.;.\n;;;\n",
         '"S","."," #","G"\n".","."," #","."\n".","."," .","."\n',
@@ -76,6 +77,7 @@ def test_a_maze_reads_the_same_however_it_was_saved(text, tmp_path):
         ("S.G\n..", "Line 2 .* does not line up"),
         ("S #\n #G", "Line 2 .* with . for floor"),
         ("S,,#\n,#,G", "Line 2 .* with . for floor"),
+        ("#S  G#", "Line 1 .* with . for floor"),
         ("..G", "no start"),
         ("S..", "no goal"),
         ("", "no start"),

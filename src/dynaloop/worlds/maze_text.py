@@ -27,8 +27,13 @@ def parse_maze(text: str) -> np.ndarray:
             )
         if not (cells := _SEPARATORS.sub("", line)):
             continue
-        # Unless the gaps line up from row to row, a space or an empty cell was meant as floor.
-        spacing = _CELL.sub("#", line).rstrip()
+        # Unless the gaps are even, and line up, a space or an empty cell was meant as floor.
+        spacing = _CELL.sub("#", re.sub(r'[\s"]', "", line) if re.search("[,;]", line) else line)
+        spacing = spacing.rstrip()
+        if len(set(spacing.split("#")[1:-1])) > 1:
+            raise DynaloopError(
+                f"Line {number} of the maze has uneven gaps. Fill them in, with . for floor."
+            )
         if not rows:
             first_line, first_spacing = number, spacing
         elif spacing != first_spacing:

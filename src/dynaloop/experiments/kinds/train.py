@@ -2,26 +2,23 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
 from pydantic import Field
 
-from dynaloop.core.budget import Budget
 from dynaloop.core.contracts import Progress, no_progress
 from dynaloop.core.table_env import as_table
 from dynaloop.evaluate.exact import Yardstick
-from dynaloop.evaluate.intervals import estimate, estimate_difference
-from dynaloop.evaluate.measure import MAX_EPISODES, Evaluation, evaluate
-from dynaloop.evaluate.verdict import verdict
+from dynaloop.evaluate.measure import MAX_EPISODES, evaluate
 from dynaloop.experiments import curves
 from dynaloop.experiments.agents import SAVE_NAME
 from dynaloop.experiments.contest import Contest
 from dynaloop.experiments.imagination import Recorder, imagination
 from dynaloop.experiments.parallel import run_jobs
 from dynaloop.experiments.result import Result
+from dynaloop.experiments.seed_runs import SeedRun, summarise
 from dynaloop.experiments.value_map import value_map
 from dynaloop.worlds.known import known_model_or_none
 from dynaloop.worlds.naming import make_env
@@ -39,23 +36,6 @@ class Recipe(Contest):
     curve: Literal["return", "length", "cumulative_reward"] = "return"
 
 
-@dataclass
-class _Run:
-    """One agent and one seed, filled in as it goes, so that a stop loses nothing."""
-
-    label: str
-    index: int
-    budget: Budget = field(default_factory=Budget)
-    bins: np.ndarray | None = None
-    settings: dict[str, Any] | None = None
-    save: bytes | None = None
-    picture: dict[str, Any] | None = None
-    imagination: dict[str, Any] | None = None
-    exact: dict[str, float] | None = None
-    trained: Evaluation | None = None
-    untrained: Evaluation | None = None
-
-
 class _Training:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
@@ -65,7 +45,9 @@ class _Training:
         self.steps = recipe.steps or usual.usual_steps
         self.episodes = usual.usual_episodes if recipe.episodes is None else recipe.episodes
         self.edges = curves.edges(recipe.training_episodes or self.steps)
-        self.runs = [_Run(label, index) for index in range(recipe.seeds) for label in self.entrants]
+        self.runs = [
+            SeedRun(label, index) for index in range(recipe.seeds) for label in self.entrants
+        ]
         self.world = as_table(self.unused_envs[0])
 
     def new_env(self) -> gym.Env:
@@ -89,13 +71,13 @@ class _Training:
         threads = 1 if self.world is None else self.recipe.threads
         run_jobs(self.run_one, self.runs, progress, threads)
 
-    def run_one(self, run: _Run, progress: Progress) -> None:
+    def run_one(self, run: SeedRun, progress: Progress) -> None:
         chosen, settings = self.entrants[run.label]
         with self.new_env() as env:
             agent = chosen(env, seed=self.recipe.seed + run.index, **settings)
             self.finish(run, agent, env, progress)
 
-    def run_batch(self, runs: list[_Run], progress: Progress) -> None:
+    def run_batch(self, runs: list[SeedRun], progress: Progress) -> None:
         """Learn side by side, which on a GPU costs little more than one seed."""
         with ExitStack() as stack:
             agents = []
@@ -113,16 +95,16 @@ class _Training:
                 for run, agent in waiting:
                     self.keep(run, agent)
 
-    def keeps(self, run: _Run) -> bool:
+    def keeps(self, run: SeedRun) -> bool:
         return run.index < (self.recipe.kept_seeds or self.recipe.seeds)
 
-    def keep(self, run: _Run, agent: Any) -> None:
+    def keep(self, run: SeedRun, agent: Any) -> None:
         run.budget += agent.budget
         run.bins = curves.binned(agent.episodes, self.edges, bool(self.recipe.training_episodes))
         if self.keeps(run) and agent.budget.real:
             run.save, run.settings = agent.to_bytes(), agent.settings.model_dump()
 
-    def finish(self, run: _Run, agent: Any, env: gym.Env, progress: Progress) -> None:
+    def finish(self, run: SeedRun, agent: Any, env: gym.Env, progress: Progress) -> None:
         """Take the steps that the agent has yet to take, then measure it."""
         recipe = self.recipe
         limit = {"episodes": recipe.training_episodes} if recipe.training_episodes else {}
@@ -134,7 +116,7 @@ class _Training:
         finally:
             self.keep(run, agent)
 
-    def inspect(self, run: _Run, agent: Any, env: gym.Env) -> None:
+    def inspect(self, run: SeedRun, agent: Any, env: gym.Env) -> None:
         if run.index == 0 and hasattr(agent, "policy_summary"):
             run.picture = value_map(agent, env)
         mdp = known_model_or_none(env) if getattr(agent, "policy_is_a_table", False) else None
@@ -143,7 +125,7 @@ class _Training:
             value = yardstick.value(agent.greedy_policy())
             run.exact = {"value": value, "optimal_value": yardstick.optimal}
 
-    def measure(self, run: _Run, agent: Any, env: gym.Env, progress: Progress) -> None:
+    def measure(self, run: SeedRun, agent: Any, env: gym.Env, progress: Progress) -> None:
         if not self.episodes:
             return
         chosen, settings = self.entrants[run.label]
@@ -161,55 +143,19 @@ class _Training:
             run.budget += untrained.budget
 
 
-def _pooled(evaluations: list[Evaluation]) -> dict[str, Any]:
-    """Over seeds where there are several, since they differ more than episodes do."""
-    means = [evaluation.mean for evaluation in evaluations]
-    return asdict(estimate(means if len(means) > 1 else evaluations[0].returns)) | {
-        "per_seed": means,
-        "episodes": sum(evaluation.samples for evaluation in evaluations),
-        "mean_length": np.mean([evaluation.lengths.mean() for evaluation in evaluations]),
-        "cut_episodes": sum(evaluation.cut_episodes for evaluation in evaluations),
-        "max_episode_steps": evaluations[0].max_episode_steps,
-    }
-
-
-def _measurements(runs: list[_Run]) -> dict[str, Any]:
-    pairs = [(run.trained, run.untrained) for run in runs if run.trained and run.untrained]
-    if not pairs:
-        return {"measured_return": None, "untrained_return": None, "verdict": verdict(None)}
-    if len(pairs) > 1:
-        gain = estimate([trained.mean - untrained.mean for trained, untrained in pairs])
-    else:
-        gain = estimate_difference(pairs[0][0].returns, pairs[0][1].returns)
-    return {
-        "measured_return": _pooled([trained for trained, _ in pairs]),
-        "untrained_return": _pooled([untrained for _, untrained in pairs]),
-        "gain": asdict(gain),
-        "verdict": verdict(gain),
-    }
-
-
 def _gather(training: _Training, stopped: BaseException | None) -> Result:
     result = Result({"stopped_early": stopped is not None, "agents": {}}, stopped=stopped)
     for number, (label, (chosen, _)) in enumerate(training.entrants.items(), start=1):
         runs = [run for run in training.runs if run.label == label and run.budget.real]
         if not runs:
             continue
-        bins = np.array([run.bins for run in runs])
-        learning = curves.learning_curves(training.edges, bins)
-        totals, exact = bins[:, 1].sum(axis=1), [run.exact for run in runs if run.exact]
+        learning = curves.learning_curves(training.edges, np.array([run.bins for run in runs]))
         summary = result.summary["agents"][label] = {
             "agent": chosen.name,
-            "settings": runs[0].settings,
-            "seeds": len(runs),
-            "budget": asdict(sum((run.budget for run in runs), Budget())),
-            **_measurements(runs),
-            "cumulative_reward": asdict(estimate(totals)) | {"sd": totals.std()},
+            **summarise(runs),
             "curve": learning[training.recipe.curve],
             "saves": [],
         }
-        if exact:
-            summary["exact"] = {key: np.mean([e[key] for e in exact]) for key in exact[0]}
         for run in runs:
             if run.save is not None:
                 seed = training.recipe.seed + run.index
