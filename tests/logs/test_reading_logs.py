@@ -54,6 +54,8 @@ def assert_clean(log):
         "millis,Q,T\n" + "".join(f"{1000 * t},{q},{y}\n" for t, q, y in ROWS),
         "time,Q,T\nms,,\n" + "".join(f"{1000 * t},{q},{y}\n" for t, q, y in ROWS),
         "t,Q,T\n" + "".join(f"{t + 1.7e9},{q},{y}\n" for t, q, y in ROWS),
+        "t,Q,T\n" + "".join(f"{1000 * t + 1.7e12},{q},{y}\n" for t, q, y in ROWS),
+        CLEAN.replace("T\n", "T\n-,-,-\n"),
         stamped("%Y-%m-%dT%H:%M:%SZ", "Timestamp"),
         stamped("%d/%m/%Y %H:%M:%S"),
         stamped("%m/%d/%Y %I:%M:%S %p"),
@@ -106,6 +108,7 @@ def test_workbooks_frames_and_arrays(tmp_path):
         (CLEAN.replace("time,", "time (furlongs),"), "not a unit of time"),
         (stamped("%Y-%m-%d %H:%M"), "repeats, as many rows do"),
         ("time,Q,T\n01/02/2024,1,2\n02/02/2024,1,3\n", "day or month first"),
+        ("time,Q,T\n45355.41667,1,2\n45355.41736,1,3\n", "number for a date"),
         ("time,Q,T\n", "no rows below its header"),
         ("", "is empty"),
     ],
@@ -114,6 +117,12 @@ def test_workbooks_frames_and_arrays(tmp_path):
 def test_bad_files_name_the_place(tmp_path, text, message):
     with pytest.raises(DynaloopError, match=message):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize("typed", ["1,234.5 7.5", "1.234,5 7,5", "1\xa0234,5 7,5"])
+def test_thousands_separators(typed):
+    log = read_log({"Q": typed.split(" "), "T": [1, 2]}, LAYOUT)
+    assert log.inputs[:, 0].tolist() == [1234.5, 7.5]
 
 
 def test_logs_in_different_units_are_refused():

@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import product
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -89,23 +90,39 @@ class Column:
             raise self.error(index, "is missing. Fill it in, or delete the row.")
         return values
 
-    def _typed_numbers(self) -> np.ndarray:
-        texts = [str(cell).strip().lower().replace("−", "-") for cell in self.cells]
-        commas = [index for index, text in enumerate(texts) if "," in text]
-        grouped = all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", texts[index]) for index in commas)
-        if commas and ((grouped and not self.decimal_comma) or any("." in text for text in texts)):
+    def _marks(self, texts: dict[int, str]) -> dict[int, int | None]:
+        """How to translate this column's typed numbers into ones with a decimal point."""
+        commas = [index for index, text in texts.items() if "," in text]
+        points = any("." in text for text in texts.values())
+        for mark, group in (".,", ",."):
+            grouped = re.compile(rf"[-+]?\d{{1,3}}([{group}]\d{{3}})*([{mark}]\d+)?|[^.,]*")
+            shown = any(mark in text and group in text for text in texts.values())
+            if shown and all(map(grouped.fullmatch, texts.values())):
+                return str.maketrans(mark, ".", group)
+        either = all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", texts[index]) for index in commas)
+        if commas and (points or (either and not self.decimal_comma)):
             raise self.error(
                 commas[0],
                 "has a comma that may mark decimals or thousands. "
                 "Save the numbers with a decimal point and without separators.",
             )
-        values = np.full(len(texts), np.nan)
-        for index, text in enumerate(texts):
+        return str.maketrans(",", ".", "")
+
+    def _typed_numbers(self) -> np.ndarray:
+        values, texts = np.full(len(self.cells), np.nan), {}
+        for index, cell in enumerate(self.cells):
+            if isinstance(cell, float):
+                values[index] = cell
+            elif (text := str(cell).strip().lower()) not in MISSING:
+                texts[index] = (
+                    text
+                    if text.isascii()
+                    else re.sub(r"(?<=\d) (?=\d{3})", "", normalize("NFKC", text)).replace("−", "-")
+                )
+        marks = self._marks(texts)
+        for index, text in texts.items():
             try:
-                if text not in MISSING:
-                    values[index] = (
-                        SWITCHES[text] if text in SWITCHES else float(text.replace(",", "."))
-                    )
+                values[index] = SWITCHES[text] if text in SWITCHES else float(text.translate(marks))
             except ValueError:
                 raise self.error(index, "is not a number. Correct it, or empty the cell.") from None
         return values
@@ -133,7 +150,21 @@ class Column:
                 "Use ms, s, min or h, or give the seconds between rows with --dt."
             )
         values = self.complete(self.numbers())
-        return (values - values[0]) * SECONDS_IN.get(unit or re.split(r"[ _/]", name)[-1], 1.0)
+        named = SECONDS_IN.get(unit or re.split(r"[ _/]", name)[-1])
+        return (values - values[0]) * (named or self._unnamed_unit(values))
+
+    def _unnamed_unit(self, values: np.ndarray) -> float:
+        """Seconds, unless the numbers are plainly dates."""
+        step = float(np.median(np.diff(values))) if len(values) > 1 else 1.0
+        is_round = abs(float(f"{step:.2g}") - step) <= 0.001 * step
+        if 25_000 < values[0] < 80_000 and 0 < step < 0.5 and (step < 1e-3 or not is_round):
+            raise self.error(
+                0,
+                "may be seconds, or a spreadsheet's number for a date. End the heading with "
+                "(s) or (days).",
+            )
+        since_1970 = (unit for unit in (1e-3, 1e-6, 1e-9) if 1e9 < values[0] * unit < 4e9)
+        return next(since_1970, 1.0)
 
     def _dates(self) -> np.ndarray:
         texts = [str(cell).strip() for cell in self.cells]

@@ -209,7 +209,7 @@ def _step(intervals: np.ndarray) -> float:
 def _is_units_row(columns: list[Column]) -> bool:
     texts = [str(column.cells[0]).strip().lower() for column in columns]
     worded = not any(re.match(r"[-+−]?[.,]?\d|(true|false|on|off|yes|no)$", text) for text in texts)
-    return worded and len(columns[0].cells) > 1 and not MISSING.issuperset(texts)
+    return worded and len(columns[0].cells) > 1
 
 
 def _read_table(
@@ -228,7 +228,7 @@ def _read_table(
         units = [str(column.cells[0]).strip("()[] ") for column in columns]
         columns = [
             replace(column.without_first(), heading=f"{column.heading} ({unit})")
-            if unit and not name_and_unit(column.heading)[1]
+            if unit.lower() not in MISSING and not name_and_unit(column.heading)[1]
             else column.without_first()
             for column, unit in zip(columns, units, strict=True)
         ]

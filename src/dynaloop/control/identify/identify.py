@@ -103,7 +103,7 @@ def identify(
                 f"No model could be fitted to {log.episodes[0].source}. "
                 "Check the choice of inputs and outputs, and that the inputs move."
             )
-        chosen = choose(families)
+        chosen = choose(families, search)
         members = [member for family in chosen for member in family.members]
         if sample is not data:
             windows = _windows(data, min(POLISH_ROWS // 20, len(data.inputs) // FOLDS))

@@ -7,7 +7,13 @@ import numpy as np
 
 from dynaloop.control.identify.channel import Channel
 from dynaloop.control.identify.member import Member, Signals
-from dynaloop.control.identify.structures import Lags, fit_linear, whitened, with_network
+from dynaloop.control.identify.structures import (
+    Lags,
+    fit_linear,
+    grown_guess,
+    whitened,
+    with_network,
+)
 from dynaloop.control.identify.system import Record, System
 from dynaloop.control.identify.train import Trained, train
 from dynaloop.control.model import AffineModel, UndeterminedError
@@ -19,6 +25,7 @@ STRUCTURES = ((1, False), (2, False), (2, True), (3, False), (3, True), (4, True
 PULLS = {"nonlinear": 30.0, "mildly nonlinear": 1000.0}
 WORTHWHILE = 0.9  # a more complex family must cut the held-out error to this share
 PLAUSIBLE = 1.5  # a family joins the ensemble if its error beyond noise is within this factor
+HARMLESS = 1.03  # and if it raises the ensemble's error by no more than this
 MAX_FAMILIES = 4
 SMALL_LOG = 5000  # readings
 MAX_COUPLED_OUTPUTS = 4
@@ -77,6 +84,11 @@ class _Linear:
     channels: list[Channel]
     error: float
 
+    @property
+    def leaves_room(self) -> bool:
+        """Whether there is anything but noise left to explain."""
+        return self.error**2 > 1.3 * self.channels[0].noise + 1e-8
+
 
 def _linear_fits(record: Record, folds: Folds, least_delay: float, stable: bool) -> list[_Linear]:
     """Structures of rising order, as long as they bring something."""
@@ -131,6 +143,12 @@ class Search:
             name, members, runs, self.folds.error(self.folds.held_out(runs), self.measured)
         )
 
+    def joint_score(self, families: list[Family]) -> float:
+        runs = [run for family in families for run in family.runs]
+        return Family(
+            "", [], runs, self.folds.error(self.folds.held_out(runs), self.measured)
+        ).score
+
     def affine(self) -> list[Family]:
         """The cart's model: the outputs are the whole state, fitted on single steps."""
         rows, states, count = self.rows.rows, self.measured, self.data.inputs.shape[1]
@@ -157,18 +175,46 @@ class Search:
                 channels[output].append(Channel.of(Trained(system, starts), record))
         return [self.family("affine", channels)]
 
+    def _network(
+        self,
+        record: Record,
+        linear: Trained,
+        pull: float,
+        iterations: int,
+        weights: np.ndarray | float = 1.0,
+    ) -> Trained:
+        self.tick()
+        guess, freedom = with_network(
+            whitened(linear, record), record, self.least_delay, pull, self.rng
+        )
+        return train(guess, record, freedom, iterations, weights, tolerance=1e-3)
+
+    def bases(self, record: Record, fits: list[_Linear]) -> list[Trained]:
+        """For each fold, the linear model that its networks start from.
+
+        A linear fit to a curved plant may spend its states on imitating the curve. So the best one
+        competes with a plain pair of lags.
+        """
+        options = [min([fit for fit in fits if fit.lags.order > 1] or fits, key=_penalised).by_fold]
+        first = fits[0].whole.system
+        if first.order == 1 and first.growth < 0:
+            rate = min(1 / max(first.parts.delays.max() / 2, 1), -20 * first.growth)
+            plain = grown_guess(record, first, Lags(2, False, self.least_delay), rate)
+            options.append([plain] * FOLDS)
+        trials = [self._network(record, each[0], PULLS["nonlinear"], 30) for each in options]
+        runs = [Channel.of(each, record).free_run(record, self.folds.warmup) for each in trials]
+        errors = [self.folds.error(run, record.measured) for run in runs]
+        return options[-1] if errors[-1] < 0.7 * errors[0] else options[0]
+
     def networks(
-        self, record: Record, fits: list[_Linear], pull: float, repeats: int
+        self, record: Record, bases: list[Trained], pull: float, repeats: int
     ) -> list[Channel]:
-        base = min([fit for fit in fits if fit.lags.order > 1] or fits, key=_penalised)
-        channels = []
-        for fold in [*range(FOLDS)] * repeats:
-            self.tick()
-            linear = whitened(base.by_fold[fold], record)
-            guess, freedom = with_network(linear, record, self.least_delay, pull, self.rng)
-            trained = train(guess, record, freedom, 60, self.folds.weights(fold), tolerance=1e-3)
-            channels.append(Channel.of(trained, record))
-        return channels
+        return [
+            Channel.of(
+                self._network(record, bases[fold], pull, 60, self.folds.weights(fold)), record
+            )
+            for fold in [*range(FOLDS)] * repeats
+        ]
 
     def lagged(self, coupled: bool, curved: bool) -> list[Family]:
         """The best linear structure for each output, and networks on top if there is room."""
@@ -185,23 +231,25 @@ class Search:
             return []
         best = [min(found, key=_penalised) for found in fits]
         linear = self.family(f"{prefix}linear", [fit.channels for fit in best])
-        room = [fit.error**2 > 1.3 * fit.channels[0].noise + 1e-8 for fit in best]
-        families = [linear]
+        bases = [
+            self.bases(record, found) if curved and fit.leaves_room else []
+            for record, found, fit in zip(records, fits, best, strict=True)
+        ]
 
         def nonlinear(name: str, repeats: int) -> Family:
             channels = [
-                self.networks(record, found, PULLS[name], repeats)
-                if wanted
+                self.networks(record, base, PULLS[name], repeats)
+                if base
                 else fit.channels * repeats
-                for record, found, fit, wanted in zip(records, fits, best, room, strict=True)
+                for record, base, fit in zip(records, bases, best, strict=True)
             ]
             return self.family(prefix + name, channels)
 
-        if curved and any(room):
-            # Loosely held networks differ from seed to seed, so a small log gets several per fold.
-            repeats = 3 if len(self.measured) * len(records) <= SMALL_LOG and not coupled else 1
-            families += [nonlinear("nonlinear", repeats), nonlinear("mildly nonlinear", 1)]
-        return families
+        if not any(bases):
+            return [linear]
+        # Loosely held networks differ from seed to seed, so a small log gets several per fold.
+        repeats = 3 if len(self.measured) * len(records) <= SMALL_LOG and not coupled else 1
+        return [linear, nonlinear("nonlinear", repeats), nonlinear("mildly nonlinear", 1)]
 
     def all_families(self, curved: bool) -> list[Family]:
         """From the simplest to the most complex."""
@@ -211,7 +259,7 @@ class Search:
         return families
 
 
-def choose(families: list[Family]) -> list[Family]:
+def choose(families: list[Family], search: Search) -> list[Family]:
     """The simplest family that none clearly beats, then others that the data cannot rule out."""
     leader = families[0]
     for family in families[1:]:
@@ -235,7 +283,11 @@ def choose(families: list[Family]) -> list[Family]:
         and ("nonlinear" not in family.name or family.score < straight)
         and (beyond_noise(family) <= bar).all()
     ]
-    return [leader, *rivals][:MAX_FAMILIES]
+    chosen = [leader]
+    for rival in rivals:
+        if search.joint_score([*chosen, rival]) <= HARMLESS * search.joint_score(chosen):
+            chosen.append(rival)
+    return chosen[:MAX_FAMILIES]
 
 
 def polish(member: Member, data: Signals, warmup: int, least_delay: float) -> Member:

@@ -106,6 +106,17 @@ def _geometric(low: float, high: float, ratio: float) -> np.ndarray:
     return low * ratio ** np.arange(int(np.log(max(high / low, 1)) / np.log(ratio)) + 1)
 
 
+def _echoes(record: Record, longest: int) -> list[float]:
+    """Delays near the one at which each input's changes best match the output's."""
+    size, delays = 2 * len(record.rows), []
+    changes = np.diff(np.column_stack([record.filled, record.inputs[record.rows]]), axis=0)
+    spectra = np.fft.rfft(changes * (record.ages[1:, None] > 0), size, axis=0)
+    for match in np.fft.irfft(spectra[:, :1] * spectra[:, 1:].conj(), size, axis=0).T:
+        peak = np.abs(np.convolve(match[: longest + 1], np.ones(5), "same")).argmax()
+        delays += [max(peak - 3, 0), 0.8 * peak]
+    return delays
+
+
 def fit_linear(record: Record, lags: Lags, simpler: System | None) -> Trained | None:
     """Screen a grid of first guesses, and train the most promising.
 
@@ -125,8 +136,17 @@ def fit_linear(record: Record, lags: Lags, simpler: System | None) -> Trained | 
 
     rates = 1 / _geometric(1, longest / 3, 4)
     if simpler is None:
-        grid = np.unique(np.round([lags.least_delay, 0, *_geometric(1, longest / 5, 1.5)]))
-        leaders = screen(rates[1::2] if len(rates) > 2 else rates, np.outer(grid, record.delayed))
+        grid = np.unique(
+            np.round(
+                [
+                    lags.least_delay,
+                    0,
+                    *_geometric(1, longest / 5, 1.5),
+                    *_echoes(record, longest // 3),
+                ]
+            )
+        )
+        leaders = screen(rates[1:] if len(rates) > 2 else rates, np.outer(grid, record.delayed))
         for column in range(count if count > 1 and leaders else 0):
             leader, own = leaders[0].system, np.arange(len(record.delayed)) == column
             varied = np.where(own, grid[:, None], leader.parts.delays.round())

@@ -18,12 +18,14 @@ class Reaction:
     Attributes:
         gain: Where the response has got to when it settles, or else at the end of the log's length.
         agreement: The share of members whose response has the same sign.
+        settles: If not, as in an integrator, only the slope `gain / lag` means anything.
     """
 
     gain: float
     dead_time: float
     lag: float
     agreement: float
+    settles: bool = True
 
     @classmethod
     def of(cls, responses: np.ndarray, dt: float) -> "Reaction":
@@ -38,11 +40,17 @@ class Reaction:
         early, late = np.interp([0.283, 0.632], risen, np.arange(len(curve)) * dt)
         lag = max(1.5 * (late - early), dt / 2)
         signs = responses[:, np.argmax(risen >= 0.99)] * gain > 0
+        slopes = np.diff(risen) / dt
+        if slopes[-1] > 0.5 * slopes.max():  # still rising: use the tangent where it gets going
+            row = int(np.argmax(slopes > 0.9 * slopes.max()))
+            dead_time = max(row * dt - risen[row] / slopes[row], 2 * dt)
+            return cls(gain, float(dead_time), float(1 / slopes[row]), float(signs.mean()), False)
         return cls(gain, float(max(late - lag, 0.03 * lag, dt)), float(lag), float(signs.mean()))
 
     @property
     def seconds(self) -> float:
-        return self.dead_time + self.lag
+        """How long a response takes."""
+        return self.dead_time + (self.lag if self.settles else min(self.lag, 8 * self.dead_time))
 
     def rule_of_thumb(self) -> Pid:
         """Skogestad's SIMC rule, with the closed loop as fast as the dead time."""

@@ -150,7 +150,7 @@ def tune(
         """From logarithms of the gain, and of the integral, derivative and filter times."""
         pids = {}
         for (name, loop), own in zip(
-            loops.items(), np.exp(logs.clip(-9, 9)).reshape(-1, 4), strict=True
+            loops.items(), np.exp(logs.clip(-15, 15)).reshape(-1, 4), strict=True
         ):
             guess = loop.rule_of_thumb()
             kp = guess.kp * own[0]
@@ -162,7 +162,7 @@ def tune(
 
     ladder = [
         (gain, slow, lead, 0)
-        for gain in range(-5, 5)
+        for gain in range(-5, 12)
         for slow, lead in ((-2, -2), (0, -2), (0, 1), (2, 0))
     ]
     seeds = np.tile(np.array(ladder, dtype=float), len(loops))

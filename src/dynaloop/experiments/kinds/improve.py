@@ -150,7 +150,10 @@ def run(recipe: Recipe, progress: Progress) -> Result:
     check_reach(file, practice)
     baseline = _baseline(file, practice)
     moved = practice.imagine(baseline).travel
-    allowed = np.where(moved > 0, goal.max_travel * moved, np.inf)
+    # A fixed input, or a loop that has run away, says nothing about reasonable travel.
+    allowed = np.where(
+        (moved > 0) & practice.margins(baseline).stable, goal.max_travel * moved, np.inf
+    )
     controllers = {"baseline": baseline, "improved": tune(practice, found, allowed, rng, progress)}
     margins = {name: practice.margins(each) for name, each in controllers.items()}
     if margin_shortfall(margins["improved"], goal.phase_margin, goal.gain_margin):

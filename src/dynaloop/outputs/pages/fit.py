@@ -49,6 +49,13 @@ def _draw_responses(summary: Json, curves: Json, figure: "Figure") -> None:
             axes.set_title(f"{output[:25]} per unit of {drive[:25]}")
 
 
+def _effect(each: Json) -> list[str]:
+    gain, dead_time, lag = (f"{each[key]:.3g}" for key in ("gain", "dead_time", "lag"))
+    if each["settles"]:
+        return [gain, dead_time, lag]
+    return [f"{each['gain'] / each['lag']:.3g} a second", dead_time, "does not settle"]
+
+
 def _listed(errors: Json) -> str:
     return ", ".join(f"{error:.3g} in {name}" for name, error in errors.items())
 
@@ -81,7 +88,7 @@ def page(summary: Json, details: Json) -> Page:
         ["sensor noise alone", "", *(f"{n:.3g}" for n in summary["noise"].values()), ""]
     )
     effects = [
-        [f"{drive} on {output}", *(f"{each[key]:.3g}" for key in ("gain", "dead_time", "lag"))]
+        [f"{drive} on {output}", *_effect(each)]
         for drive, row in summary["effects"].items()
         for output, each in row.items()
     ]
