@@ -7,7 +7,7 @@ import numpy as np
 
 from dynaloop.control.identify.member import Signals
 from dynaloop.control.identify.model import PlantModel
-from dynaloop.control.identify.select import FOLDS, Family, Search, choose, polish
+from dynaloop.control.identify.select import FOLDS, Family, Search, choose, polish, without_drifters
 from dynaloop.control.identify.structures import Lags, fit_linear
 from dynaloop.core.contracts import Progress
 from dynaloop.core.errors import DynaloopError
@@ -28,6 +28,7 @@ class Identified:
     model: PlantModel
     families: list[Family]
     chosen: list[Family]
+    kept: list[int]  # how many members each family has in the ensemble
     rows: np.ndarray
     scored: np.ndarray
     held_out: np.ndarray
@@ -105,6 +106,8 @@ def identify(
             )
         chosen = choose(families, search)
         members = [member for family in chosen for member in family.members]
+        members = without_drifters(members, search.rows.lengths.max())
+        kept = [sum(member in members for member in family.members) for family in families]
         if sample is not data:
             windows = _windows(data, min(POLISH_ROWS // 20, len(data.inputs) // FOLDS))
             length = np.mean(windows[:, 1] - windows[:, 0])
@@ -120,6 +123,7 @@ def identify(
         replace(blank, members=tuple(members)),
         families,
         chosen,
+        kept,
         search.rows.rows,
         search.folds.scored,
         blank.readings.physical(held_out),

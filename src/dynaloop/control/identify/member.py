@@ -112,6 +112,11 @@ class Member:
             by_state[own, firsts[others]] = slopes[:, order + self.inputs :]
         return change, by_state, by_input
 
+    def slowest_decay(self) -> float:
+        """Per step, at rest in the middle of the data. It is below zero if a mode grows."""
+        rest = self.rest(np.zeros(len(self.channels)), np.full(self.inputs, np.nan))
+        return 1 - float(np.abs(1 + np.linalg.eigvals(self.tangent(rest)[1])).max())
+
     def rest(self, outputs: np.ndarray, inputs: np.ndarray) -> Rest:
         """The nearest thing to standing still at these outputs and inputs. NaN leaves one free."""
         used = np.arange(self.orders.max()) < self.orders[:, None]

@@ -290,6 +290,17 @@ def choose(families: list[Family], search: Search) -> list[Family]:
     return chosen[:MAX_FAMILIES]
 
 
+def without_drifters(members: list[Member], longest: int) -> list[Member]:
+    """Drop members with a mode that is too slow for the log to show, if most members need none.
+
+    Such a mode fits a little drift, and then decides the steady gain, even its sign.
+    """
+    speeds = np.array([member.slowest_decay() for member in members])
+    usual = np.median(speeds)
+    least = min(usual / 3, 1.5 / longest) if usual > 1.5 / longest else -np.inf
+    return [member for member, speed in zip(members, speeds, strict=True) if speed >= least]
+
+
 def polish(member: Member, data: Signals, warmup: int, least_delay: float) -> Member:
     """Train a member's linear channels further, on data that the search had no time for."""
     channels = list(member.channels)

@@ -156,9 +156,9 @@ def _candidates(found: Identified, outputs: Names) -> list[dict[str, Any]]:
             "held_out_rmse": dict(
                 zip(outputs, (family.errors * found.model.readings.spread).tolist(), strict=True)
             ),
-            "members": len(family.members) * (family in found.chosen),
+            "members": kept,
         }
-        for family in found.families
+        for family, kept in zip(found.families, found.kept, strict=True)
     ]
 
 

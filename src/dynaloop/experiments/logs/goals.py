@@ -12,6 +12,7 @@ from dynaloop.core.errors import unknown
 from dynaloop.experiments.logs.goal_file import GoalFile, quoted
 
 MIN_STEPS, MAX_STEPS = 10, 20_000
+SHARES = (0.4, 0.6, 0.45)  # of a range, for the suggested set points
 REACH = 0.02  # of an input's range: how far the model may be wrong about what it can hold
 
 TEMPLATE = """\
@@ -58,17 +59,28 @@ filter = 0  # time constant of a filter on the reading
 """
 
 
+def _steady_outputs(model: PlantModel) -> np.ndarray:
+    """Where the outputs settle with all the inputs at each of `SHARES` of their range."""
+    free, steady = np.full(len(model.outputs), np.nan), []
+    for share in SHARES:
+        drives = [each.low + share * (each.high - each.low) for each in model.inputs]
+        standard = model.drives.standard(np.append(drives, model.drives.mean[len(drives) :]))
+        steady.append(
+            np.median([each.rest(free, standard).states[:, 0] for each in model.members], 0)
+        )
+    return model.readings.physical(np.array(steady))
+
+
 def _levels(model: PlantModel, drive: int, output: int, reaction: Reaction) -> list[float]:
-    """Three set points that lie inside the data, and that the input can hold."""
+    """Set points that lie inside the data, and that the inputs can hold."""
     pushed, read = model.inputs[drive], model.outputs[output]
-    rest = model.members[0].rest(
-        np.zeros(len(model.outputs)), np.full(len(model.drives.mean), np.nan)
-    )
-    holding = model.drives.physical(rest.inputs)[drive]
-    ends = np.sort(read.mean + reaction.gain * (np.array([pushed.low, pushed.high]) - holding))
-    low, high = ends.clip(read.low, read.high)
-    digits = 1 - int(np.floor(np.log10(max(high - low, 0.01 * read.spread))))
-    return [round(float(low + share * (high - low)), digits) for share in (0.45, 0.65, 0.5)]
+    levels = _steady_outputs(model)[:, output]
+    if not (reaction.settles and read.low < levels.min() < levels.max() < read.high):
+        reach = abs(reaction.gain) * pushed.spread
+        low, high = max(read.low, read.mean - reach), min(read.high, read.mean + reach)
+        levels = low + np.array(SHARES) * (high - low)
+    digits = 1 - int(np.floor(np.log10(max(np.ptp(levels), 0.01 * read.spread))))
+    return [round(level, digits) for level in levels.tolist()]
 
 
 def goal_template(model: PlantModel, found: list[list[Reaction]]) -> str:

@@ -51,6 +51,8 @@ def _draw_responses(summary: Json, curves: Json, figure: "Figure") -> None:
 
 def _effect(each: Json) -> list[str]:
     gain, dead_time, lag = (f"{each[key]:.3g}" for key in ("gain", "dead_time", "lag"))
+    if each["agreement"] < 0.9:
+        return ["sign unclear", "", ""]
     if each["settles"]:
         return [gain, dead_time, lag]
     return [f"{each['gain'] / each['lag']:.3g} a second", dead_time, "does not settle"]

@@ -3,7 +3,7 @@
 from dynaloop.outputs.log_figures import Json
 from dynaloop.outputs.page import Page, Section, Table, estimate_text
 
-MAX_CHANGES_SHOWN = 15
+MAX_CHANGES_SHOWN = 10
 
 
 def _changes(summary: Json) -> Section:
