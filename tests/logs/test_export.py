@@ -92,6 +92,20 @@ def test_a_tabular_agent_acts_as_in_the_library(tmp_path, name):
     assert exports.step([np.nan] * len(exports.python["TAKES"])) == 0
 
 
+@pytest.mark.parametrize("name", ["Pendulum-v1", "CartPole-v1"])
+def test_a_neural_agent_acts_as_in_the_library(tmp_path, name):
+    env = gym.make(name)
+    agent = dl.Dyna(env, seed=0).learn(100)
+    agent.save(tmp_path / "agent")
+    exports, (observation, _), actions = Exports(tmp_path / "agent", tmp_path), env.reset(seed=0), set()
+    for scale in np.linspace(-20, 20, 100):
+        expected = agent.predict(scale * observation, deterministic=True)[0]
+        assert exports.step(scale * observation) == pytest.approx(expected, abs=1e-6)
+        actions.add(expected.item())
+    assert len(actions) > 1
+    assert exports.step(np.nan * observation) == 0
+
+
 def test_what_cannot_be_exported(tmp_path):
     for policy, file, message in (
         (tmp_path, "a.c", "no policy.json"),

@@ -1,0 +1,52 @@
+"""A neural agent's actor as tables of constants."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from dynaloop.control.neural.network import KNEE
+from dynaloop.core.errors import DynaloopError
+from dynaloop.outputs.export.portable import VECTORS, Portable, numbered, with_faults
+
+
+def of_neural(agent: Any) -> Portable:
+    learner, space = agent.learner, agent.action_space
+    if learner.knowledge is None:
+        raise DynaloopError("This agent has not learned a policy yet. Train it, then export it.")
+    policy, actor = learner.knowledge.policy, learner.design.actor
+    layers = actor.layers(policy.weights.astype(float))
+    centre, spread = (np.asarray(each, float) for each in (policy.centre, policy.spread))
+    discrete = isinstance(space, spaces.Discrete)
+    if discrete:
+        low, high = np.array([[space.start], [space.start + space.n - 1]], float)
+    else:
+        low, high = space.low.astype(float).ravel(), space.high.astype(float).ravel()
+    safe = low if discrete else np.clip(0, low, high)
+
+    tried = centre + 1.5 * spread * np.random.default_rng(0).normal(size=(VECTORS, len(centre)))
+    observations = [learner.observations.restore(row) for row in tried]
+    values = with_faults(np.array([learner.observations.flat(each) for each in observations]))
+    expected = [
+        np.ravel(agent.predict(each, deterministic=True)[0]) if np.isfinite(row).all() else safe
+        for each, row in zip(observations, values, strict=True)
+    ]
+    constants = {
+        "DISCRETE": int(discrete),
+        "LAYERS": len(layers),
+        "WIDEST": max(actor.widths),
+        "WIDTHS": np.array(actor.widths),
+        "KNEE": np.full(len(centre), KNEE),
+        "CENTRE": centre,
+        "SPREAD": spread,
+        "LOW": low,
+        "HIGH": high,
+        "SAFE": safe,
+        # For each unit in turn: its bias, then its weights.
+        "WEIGHTS": np.concatenate([np.vstack([bias, matrix]).T.ravel() for matrix, bias in layers]),
+    }
+    # The library rounds an action to the space's own precision.
+    precision = 0.0 if discrete else max(float(np.finfo(space.dtype).eps), 1e-9)
+    takes, gives = numbered("observation", len(centre)), numbered("action", len(low))
+    tolerances = precision * np.maximum(np.abs(low), np.abs(high))
+    return Portable("network", takes, gives, constants, values, np.array(expected), tolerances)
