@@ -76,6 +76,13 @@ def test_the_test_log_influences_nothing():
     assert "Conditions differ" in fits[1].summary["problems"][0]
 
 
+def test_a_test_log_needs_no_episode_column():
+    plant = Plant("lags", 1)
+    log = plant.log(400) | {"run": np.arange(400) // 200}
+    summary = dl.fit(log, **COLUMNS, episode="run", test=plant.log(400)).summary
+    assert (summary["episodes"], summary["fit_to_plan_on"]) == (2, True)
+
+
 def test_short_episodes_of_the_cart():
     rng = np.random.default_rng(0)
     data = dl.collect(Cart(), rng.normal(size=(8, 2)), rng.normal(size=(8, 12, 1)))

@@ -19,13 +19,18 @@ MAX_STEPS = 20_000_000
 
 @dataclass(frozen=True)
 class Layout:
-    """Which columns hold what. Without `time` or `dt`, a time column is looked for by name."""
+    """Which columns hold what. Without `time` or `dt`, a time column is looked for by name.
+
+    Attributes:
+        inherited: It was written for other logs, so these may lack its episode column.
+    """
 
     inputs: Sequence[str]
     outputs: Sequence[str]
     time: str | None = None
     episode: str | None = None
     dt: float | None = None
+    inherited: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,7 +226,9 @@ def _read_table(
         twice = table.header[max(signals, key=signals.count)]
         raise DynaloopError(f"{table.name}, column {twice!r}: it is named twice. Give it one role.")
     clocks = _clock_columns(table, layout, signals)
-    label = table.index(layout.episode) if layout.episode else table.find("episode")
+    label = table.find(layout.episode or "episode")
+    if layout.episode and not layout.inherited:
+        label = table.index(layout.episode)
     columns = table.read([*signals, *clocks, *([] if label is None else [label])])
     timed = slice(len(signals), len(signals) + len(clocks))
     if _is_units_row(columns[: timed.stop]):

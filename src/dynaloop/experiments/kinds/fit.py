@@ -121,6 +121,7 @@ def _test(
         recipe.layout,
         inputs=(recipe.test_inputs or recipe.inputs) + recipe.disturbances,
         outputs=recipe.test_outputs or recipe.outputs,
+        inherited=True,
     )
     read = checks.without_spikes(read_log(recipe.test, layout, raw.units), layout.outputs)
     if read.timed != raw.timed:

@@ -34,7 +34,7 @@ class GoalFile:
             )
         self.path, self.text = os.fspath(source), read_text(source, "goal", MAX_BYTES)
         try:
-            self.values = tomllib.loads(self.text.replace("\xa0=", " ="))
+            self.values = tomllib.loads(re.sub("\xa0(?==)|(?<==)\xa0", " ", self.text))
         except tomllib.TOMLDecodeError as error:
             raise DynaloopError(
                 f"{source} is not valid TOML: {error}. Correct that line."
