@@ -123,7 +123,7 @@ def test_icu_sepsis(episodes, samples, gain):
 def test_the_bus_log_is_too_thin_to_change():
     columns = {"state": "state", "action": "decision", "episode": "bus_id", "endings": "cut"}
     fitted = dl.fit(rigs.SHARED / "rust_bus_group4_derived.csv", **columns)
-    goal = {"gamma": 0.99, "action_reward": {"1": -10}, "reward_per_unit": {"state": -0.002}}
+    goal = {"gamma": 0.9, "action_reward": {"1": -10}, "reward_per_unit": {"state": -0.002}}
     assert fitted.summary["episodes"] == 37
     assert "kept everywhere" in str(dl.improve(fitted, goal))
     assert dl.improve(fitted, goal | {"min_visits": 1}).summary["changes"]

@@ -97,7 +97,11 @@ def test_a_neural_agent_acts_as_in_the_library(tmp_path, name):
     env = gym.make(name)
     agent = dl.Dyna(env, seed=0).learn(100)
     agent.save(tmp_path / "agent")
-    exports, (observation, _), actions = Exports(tmp_path / "agent", tmp_path), env.reset(seed=0), set()
+    exports, (observation, _), actions = (
+        Exports(tmp_path / "agent", tmp_path),
+        env.reset(seed=0),
+        set(),
+    )
     for scale in np.linspace(-20, 20, 100):
         expected = agent.predict(scale * observation, deterministic=True)[0]
         assert exports.step(scale * observation) == pytest.approx(expected, abs=1e-6)

@@ -108,7 +108,9 @@ class Goal(Settings):
 
     format: Literal[1] = 1
     duration: Positive
-    policy: Annotated[Literal["pid", "linear"], BeforeValidator(lambda name: str(name).lower())] = "pid"
+    policy: Annotated[Literal["pid", "linear"], BeforeValidator(lambda name: str(name).lower())] = (
+        "pid"
+    )
     phase_margin: Annotated[float, Field(ge=0, le=120)] = 45.0
     gain_margin: Annotated[float, Field(ge=1, le=100)] = 2.0
     max_travel: Positive = 2.0

@@ -138,7 +138,9 @@ def run(recipe: Recipe, progress: Progress) -> Result:
             role: Controller.checked(each["controller"]) for role, each in imagined.items()
         }
         goal, units = Goal.checked(stored["summary"]["goal"]), stored["units"]
-        layout = replace(Layout(**stored["layout"]), inputs=[*goal.inputs, *goal.disturbances], inherited=True)
+        layout = replace(
+            Layout(**stored["layout"]), inputs=[*goal.inputs, *goal.disturbances], inherited=True
+        )
         errors = np.array([stored["error"][name] for name in goal.outputs])
     dt, notes, trials = controllers["new"].dt, list[str](), {}
     for role in ROLES:
