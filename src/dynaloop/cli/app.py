@@ -43,7 +43,7 @@ def train(
 
     Args:
         env: A Gymnasium id, a maze in a text file, package.module:Class or file.py:Class.
-        agent: dyna (recommended for any env), dyna-q, dyna-q-plus, q-learning, sweeping, rtdp or mcts.
+        agent: dyna (recommended), dyna-q, dyna-q-plus, q-learning, sweeping, rtdp or mcts.
         steps: Real steps for each seed. The default depends on the agent.
         seeds: How many independent runs.
         seed: The first run's seed.

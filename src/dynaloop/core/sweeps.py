@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynaloop.core.compiled import inlined, kernel, larger
+from dynaloop.core.compiled import inlined, kernel, larger, signed
 from dynaloop.core.mdp import MDP
 
 ONE = np.uint64(1)
@@ -36,7 +36,7 @@ def _prepare(mdp: MDP, reward: np.ndarray, slots: np.ndarray) -> int:
         slots[state], longest = used, 0
         for _ in range(mdp.n_actions):
             index, end = np.uint64(mdp.offsets[pair]), mdp.offsets[pair + ONE]
-            longest, total = max(longest, np.int64(end - index)), 0.0 if index < end else -np.inf
+            longest, total = max(longest, signed(end - index)), 0.0 if index < end else -np.inf
             while index < end:
                 total += mdp.probability[index] * mdp.reward[index]
                 index += ONE
