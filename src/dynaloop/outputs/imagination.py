@@ -37,6 +37,8 @@ def _draw_errors(errors: list[Json], figure: "Figure") -> None:
         axes.plot(lengths, np.median(shares, axis=1), ".-", color=IMAGINED, label="model (median)")
     axes.axhline(1, color=NEUTRAL, linestyle=":", label="predicting that nothing moves")
     axes.set(xlabel="rollout length in steps", ylabel="relative error", yscale="log")
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.tick_params(axis="y", which="minor", labelleft=False)
     axes.locator_params(axis="x", integer=True)
     axes.legend()
 

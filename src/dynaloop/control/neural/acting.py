@@ -59,7 +59,7 @@ class Actor:
         size *= noise.level
         if learner.curious:
             size = FIRST_NOISE
-        elif learner.settings.curiosity != "never":
+        elif learner.settings.curiosity != "never" and not known.units.ran_away:
             factor = noise.restlessness(state, known.units.extent, learner.experience.count)
             size = min(size * factor, MOST_NOISE)
         return self.choose(known.behaviour, state[None], size * noise.advance(), mask)[0]

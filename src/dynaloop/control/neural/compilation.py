@@ -11,12 +11,13 @@ import jax
 import numpy as np
 from jax.experimental.compilation_cache import compilation_cache
 
-# On a CPU these more than halve the time to compile a round, and it runs nearly as fast.
-QUICK_COMPILE = {
-    "xla_backend_optimization_level": 1,
-    "xla_cpu_experimental_ynn_fusion_type": "",
-    "xla_cpu_use_fusion_emitters": False,
-}
+# On a CPU these shorten the time to compile a round, and it runs nearly as fast.
+QUICK_COMPILE: dict[str, Any] = {"xla_backend_optimization_level": 1}
+if jax.__version_info__ < (0, 11):  # XLA's other options come and go, and it refuses unknown ones
+    QUICK_COMPILE |= {
+        "xla_cpu_experimental_ynn_fusion_type": "",
+        "xla_cpu_use_fusion_emitters": False,
+    }
 
 
 @cache

@@ -154,6 +154,9 @@ class Learner:
         self.curious = self._wants_to_explore()
         exploring = self._explorers_turn()
         chosen = self.settings.model_dump() | {"curiosity": CURIOSITY * exploring}
+        # More noise escapes more local optima, but would topple a plant that can end or run away.
+        steps = experience.steps()
+        chosen["planning_noise"] *= 1 if steps.ended.any() or units.ran_away else 2
         rates = Rates(*(chosen[name] for name in Rates._fields))
         planner = known.explorer if exploring else known.planner
         length = min(self.episode_limit or experience.longest_episode(), MAX_AUDITION_STEPS)

@@ -38,7 +38,10 @@ def rollout_starts(
     lot, unvisited_share = rng.random(count), 0.0 if design.large else UNVISITED_SHARE
     begins, strays = lot < EPISODE_START_SHARE, lot > 1 - unvisited_share
     starts[begins] = rng.choice(episode_starts, begins.sum())
-    unvisited = rng.uniform(usual.min(axis=0), usual.max(axis=0), starts[strays].shape)
+    low, high = usual.min(axis=0), usual.max(axis=0)
+    if units.ran_away:  # a plant that drifts one way has left the other side untried
+        low, high = np.minimum(low, -high / 2), np.maximum(high, -low / 2)
+    unvisited = rng.uniform(low, high, starts[strays].shape)
     for _ in range(6):
         unvisited = np.clip(onto_surfaces(unvisited, *units.surfaces, np), units.low, units.high)
     starts[strays] = unvisited

@@ -123,10 +123,11 @@ class Units(NamedTuple):
     reward_centre: Array
     reward_spread: Array
     extent: Array  # of the data, in the user's units
+    ran_away: Array
     straying_cost: Array
     low: Array
     high: Array
-    surfaces: tuple[Array, Array, Array]
+    surfaces: tuple[Array, Array]
     reward_low: Array
     reward_high: Array
     state_trend: Array

@@ -10,41 +10,63 @@ import jax
 import numpy as np
 
 from dynaloop.control.neural.network import Array
+from dynaloop.control.neural.state import SMALL_TASK
 
-MAX_SURFACES = 4
-MAX_THICKNESS = 0.06  # in spreads: anything thicker is a habit of the policy, not a law
+MAX_SURFACES = 8
+MAX_THICKNESS = 0.02  # in spreads: anything thicker is a habit of the policy, not a law
 
 
-def fit_surfaces(states: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The tightest surfaces `[state, state²] @ shape = level`, and how far states may stray.
+def fit_surfaces(states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The tightest surfaces `x @ form @ x = 0`, with x = (state, 1), and the slack around each.
 
-    This is Taubin's fit (1991): the least squared value for a given squared gradient.
+    This is Taubin's fit: the least squared value for a given squared gradient.
     """
     size = states.shape[1]
-    features = np.hstack([states, states**2])
-    mean, square = np.diag(2 * states.mean(axis=0)), np.diag(4 * np.mean(states**2, axis=0))
-    steepness = np.block([[np.eye(size), mean], [mean, square + 1e-6 * np.eye(size)]])
-    whiten = np.linalg.inv(np.linalg.cholesky(steepness)).T
-    variance, directions = np.linalg.eigh(whiten.T @ np.cov(features.T) @ whiten)
+    count = min(size, MAX_SURFACES)
+    x = np.column_stack([states, np.ones(len(states))])
     # A constant observation lies on surfaces of its own, which would crowd out the real ones.
-    constant = np.tile(np.ptp(states, axis=0) == 0, 2)
-    shapes = whiten @ directions
-    order = np.argsort(np.sum(shapes[constant] ** 2, axis=0) > 0.5, kind="stable")[:MAX_SURFACES]
-    shapes = shapes[:, order] * (variance[order] < MAX_THICKNESS**2)
-    values = features @ shapes
-    return shapes, values.mean(axis=0), np.maximum(np.ptp(values, axis=0) * 0.75 - 1e-4, 0)
+    varies = np.append(np.ptp(states, axis=0) > 0, False)
+    usable = varies | (np.arange(size + 1) == size)
+    i, j = np.triu_indices(size + 1)
+    wanted = varies[i] & usable[j] & ((i == j) | (j == size) | (size <= SMALL_TASK))
+    i, j = i[wanted], j[wanted]
+    forms, slack = np.zeros((count, size + 1, size + 1)), np.zeros(count)
+    if len(states) < 4 * len(i) or not len(i):  # so few states lie on surfaces by chance
+        return forms, slack
+    moments, same = x.T @ x / len(x), np.diag(varies)
+    steepness = sum(
+        same[np.ix_(a, c)] * moments[np.ix_(b, d)]
+        for a, b in ((i, j), (j, i))
+        for c, d in ((i, j), (j, i))
+    )
+    floor = 1e-3 * np.diag(np.diag(steepness))
+    whiten = np.linalg.inv(np.linalg.cholesky(steepness + floor)).T
+    features = x[:, i] * x[:, j]
+    variance, directions = np.linalg.eigh(whiten.T @ np.cov(features.T) @ whiten)
+    shapes = (whiten @ directions).T
+    steep = np.sum(shapes @ steepness * shapes, axis=1)
+    for index, shape in enumerate(shapes[variance < steep * MAX_THICKNESS**2][:count]):
+        values = features @ shape
+        forms[index, i, j], forms[index, size, size] = shape, -values.mean()
+        slack[index] = max(0.75 * np.ptp(values) - 1e-4, 0)
+    return (forms + forms.swapaxes(1, 2)) / 2, slack
 
 
-def onto_surfaces(state: Array, shapes: Array, levels: Array, slack: Array, xp: Any) -> Array:
-    """One Newton step back to within `slack` of every surface.
+def onto_surfaces(state: Array, forms: Array, slack: Array, xp: Any) -> Array:
+    """One step of steepest descent back to within `slack` of every surface.
 
     Gradients pass through it, which rids them of their meaningless part across the surface.
     """
-    linear, square = xp.split(shapes.T, 2, axis=-1)
-    each = state[..., None, :]
-    value = xp.sum(each * (linear + each * square), axis=-1) - levels
-    normal = linear + 2 * each * square
-    if xp is not np:
-        normal = jax.lax.stop_gradient(normal)
-    step = normal / xp.maximum(xp.sum(normal**2, axis=-1, keepdims=True), 0.3)
-    return state - xp.sum((value - xp.clip(value, -slack, slack))[..., None] * step, axis=-2)
+    frozen = (lambda array: array) if xp is np else jax.lax.stop_gradient
+    x = xp.concatenate([state, xp.ones_like(state[..., :1])], axis=-1)
+    half = frozen(x @ forms.reshape(-1, x.shape[-1]).T).reshape(*x.shape[:-1], *forms.shape[:2])
+    # Twice the live x less the frozen one gives the form's value, with its true gradient.
+    value = xp.sum(half * (2 * x - frozen(x))[..., None, :], axis=-1)
+    normal = 2 * half[..., :-1]
+    normal_size = xp.maximum(xp.sum(normal**2, axis=-1), 0.3)
+    excess = (value - xp.clip(value, -slack, slack)) / normal_size
+    direction = xp.sum(excess[..., None] * normal, axis=-2)
+    # Surfaces that face the same way would each make the whole correction.
+    along = xp.sum(normal * direction[..., None, :], axis=-1)
+    overlap = xp.sum(along**2 / normal_size, axis=-1) / (xp.sum(direction**2, axis=-1) + 1e-20)
+    return state - direction / frozen(xp.maximum(overlap, 1.0))[..., None]

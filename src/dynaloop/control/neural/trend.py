@@ -22,12 +22,20 @@ def trend_features(state: Array, action: Array, xp: Any) -> Array:
 
 
 def fit_state_trend(steps: Steps, weights: np.ndarray) -> np.ndarray:
-    """The affine fit comes first, so that products explain only what it cannot."""
+    """The affine fit comes first, so that products explain only what it cannot.
+
+    Impacts and saturation are left to the networks: they would bend the trend everywhere.
+    """
     affine = _affine_features(steps.state, steps.action, np)
-    change = steps.next_state - steps.state
-    first = ridge(affine, change, weights)
-    trend = ridge(trend_features(steps.state, steps.action, np), change - affine @ first, weights)
-    trend[: len(first)] += first
+    features = trend_features(steps.state, steps.action, np)
+    change, smooth = steps.next_state - steps.state, np.ones(len(weights))
+    for _ in range(3):
+        first = ridge(affine, change, weights * smooth)
+        trend = ridge(features, change - affine @ first, weights * smooth)
+        trend[: len(first)] += first
+        misses = np.abs(change - features @ trend)
+        usual = np.quantile(misses, 0.8, axis=0) + 1e-3 * change.std(axis=0) + 1e-9
+        smooth = 1 / (1 + np.max(misses / (4 * usual), axis=1) ** 2)
     return trend
 
 

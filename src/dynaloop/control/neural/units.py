@@ -102,6 +102,7 @@ def fit_units(
         reward_centre=reward_centre,
         reward_spread=reward_spread,
         extent=extent,
+        ran_away=(rewards < runaway_below).any() and not len(final_rewards),
         straying_cost=straying * (spread / np.where(extent > 0, extent, 1.0)) ** 2,
         low=(low - centre) / spread,
         high=(high - centre) / spread,
