@@ -79,7 +79,9 @@ def tree_search(simulations):
         )
     )
     keys = list(jax.random.split(jax.random.key(0), max(10_000 // simulations, 3)))
-    agent = dl.MCTS(env, given_model=mdp, gamma=GAMMA, simulations=simulations, rollout_depth=0)
+    agent = dl.MCTS(
+        env, given_model=mdp, gamma=GAMMA, simulations=simulations, search="uct", rollout_depth=0
+    )
     start = int(mdp.start_states[0])
     rates = best_rates(
         {

@@ -9,5 +9,5 @@ import dynaloop as dl
 for name in ("Taxi-v4", "Blackjack-v1"):
     agent = dl.Dyna(gym.make(name), seed=0).learn(20_000)
     for copies in (1, 4):
-        mean, deviation = evaluate_policy(agent, make_vec_env(name, copies, seed=0), 400)
+        mean, deviation = evaluate_policy(agent, make_vec_env(name, copies, seed=0), 4000)
         print(f"{name}, {copies} at once: {mean:.2f} ± {deviation:.2f}")

@@ -61,7 +61,7 @@ def gamble():
     return dl.MDP.from_outcomes(3, 2, **dict(zip(names, zip(*outcomes, strict=True), strict=True)))
 
 
-@pytest.mark.parametrize(("search", "best"), [("uct", 1), ("rollouts", 0)])
+@pytest.mark.parametrize(("search", "best"), [("bellman-uct", 1), ("uct", 1), ("rollouts", 0)])
 def test_uct_finds_the_optimum_and_rollouts_improve_on_the_random_policy(search, best):
     agent = blank(dl.MCTS, given_model=gamble(), search=search, simulations=3000, epsilon=0)
     assert [agent.act(0) for _ in range(10)] == [best] * 10
@@ -77,14 +77,19 @@ def test_each_simulated_move_is_charged_to_the_imagined_budget():
 
 def test_mcts_with_a_given_model_needs_no_real_steps_to_cross_a_maze():
     env = Maze(layout="S.#.G\n..#..\n.....")
-    agent = dl.MCTS(env, seed=0, given_model=env.mdp, gamma=0.9, simulations=2000)
+    agent = dl.MCTS(env, seed=0, given_model=env.mdp, gamma=0.9, simulations=2000, search="uct")
     assert dl.evaluate(agent, env, 1).lengths[0] == 8
     assert agent.budget.real == 0
 
 
-def test_mcts_learns_its_own_model():
-    env = DynaMaze()
-    assert dl.evaluate(dl.MCTS(env, seed=0, gamma=0.95).learn(6000), env, 1).lengths[0] <= 20
+@pytest.mark.parametrize(
+    ("name", "shortest"), [("CliffWalking-v1", 13), ("dynaloop/DynaMaze-v0", 14)]
+)
+def test_mcts_learns_its_own_model(name, shortest):
+    env = gym.make(name)
+    for seed in range(3):
+        agent = dl.MCTS(env, seed=seed).learn(6000)
+        assert dl.evaluate(agent, env, 1).lengths[0] <= shortest + 2
 
 
 def test_a_given_model_survives_saving(tmp_path):

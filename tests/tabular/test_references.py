@@ -12,7 +12,8 @@ from dynaloop.experiments.recipe import load_recipe
 from dynaloop.experiments.result import Result
 from dynaloop.experiments.run import run_recipe
 from dynaloop.experiments.store import run_files
-from dynaloop.outputs.report import report_html
+from dynaloop.outputs.page import Plot
+from dynaloop.outputs.report import plot_image, report_html
 
 
 def preset(name, **overrides):
@@ -105,6 +106,12 @@ def test_every_report_is_drawn_from_its_stored_json(name, smaller):
     files = run_files(run_recipe(load_recipe(name, smaller)))
     stored = Result(json.loads(files["result.json"]), json.loads(files["details.json"]))
     assert b"<img" in report_html(stored)
+
+
+def test_log_axes_have_plain_labels():
+    drawn = plot_image(Plot(lambda figure: figure.subplots().loglog([1, 1000], [1, 5])))
+    assert b"1,000" in drawn
+    assert b"mathdefault" not in drawn
 
 
 def test_results_do_not_depend_on_the_number_of_threads():

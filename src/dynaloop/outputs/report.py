@@ -32,6 +32,10 @@ def plot_image(plot: Plot, image_format: str = "svg") -> bytes:
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=plot.size, layout=plot.layout)
         plot.draw(figure)
+        for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+            if axis.get_scale() == "log":  # whose usual labels are maths, which is switched off
+                axis.set_major_formatter("{x:,.10g}")
+                axis.set_minor_formatter("")
         figure.savefig(image, format=image_format, metadata={"Date": None, "Creator": None})
     return image.getvalue()
 

@@ -82,6 +82,13 @@ def learn_from_step(
 
 
 @inlined
+def learn_from_search(t: Tables, row: int, action: int, value: float) -> None:
+    move_towards(t, row, action, value, 1.0)
+    if _is_watched(t):
+        _finish_trace(t, True, 0.0, 0.0)
+
+
+@inlined
 def _outcome_return(t: Tables, outcome: Record) -> float:
     return one_step_return(t, outcome.reward, outcome.next_row, outcome.continues)
 

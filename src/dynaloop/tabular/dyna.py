@@ -15,7 +15,7 @@ from dynaloop.tabular.search_control import (
     next_pair_on_trajectory,
     plan_uniformly,
 )
-from dynaloop.tabular.tables import CYCLE, RTDP, UNIFORM, Queue, Tables
+from dynaloop.tabular.tables import BELLMAN_UCT, CYCLE, RTDP, UNIFORM, Queue, Tables
 
 
 @inlined
@@ -77,6 +77,8 @@ def act(t: Tables, tree: Tree | None, row: int) -> int:
     if tree is None and not (run.acting_kappa or run.optimistic):
         return epsilon_greedy(t, row, t.q[row])
     score_actions(t, tree, row)
+    if tree is not None and run.decision == BELLMAN_UCT:
+        lookahead.keep_search_result(t, row)
     if run.acting_kappa:
         add_time_bonus(t, row, t.scores)
     if run.optimistic:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynaloop.core.compiled import inlined, random_bits, signed, unsigned
-from dynaloop.tabular.backups import back_up, state_value
+from dynaloop.core.compiled import Record, inlined, larger, random_bits, signed, unsigned
+from dynaloop.tabular.backups import back_up, learn_from_search, state_value
 from dynaloop.tabular.model import sample_outcome
-from dynaloop.tabular.policy import best_action, epsilon_greedy
-from dynaloop.tabular.tables import UCT, Tables
+from dynaloop.tabular.policy import best_action
+from dynaloop.tabular.tables import BELLMAN_UCT, ROLLOUTS, Tables
 
 NODE = np.dtype(
     [
@@ -19,10 +19,11 @@ NODE = np.dtype(
         ("action", "u4"),  # the parent's action, which led here
         ("reward", "f8"),  # on the way here, in the current simulation
         ("visits", "f8"),
+        ("value", "f8"),
     ],
     align=True,
 )
-EDGE = np.dtype([("visits", "f8"), ("total_return", "f8"), ("child", "u4")], align=True)
+EDGE = np.dtype([("visits", "f8"), ("value", "f8"), ("child", "u4")], align=True)
 
 
 class Tree(NamedTuple):
@@ -55,10 +56,10 @@ def real_time_dynamic_programming(t: Tables, row: int) -> None:
 
 @inlined
 def _roll_out(t: Tables, row: int) -> float:
-    """The return of the agent's own policy in the model. Q stands in for what lies beyond."""
+    """The return of the greedy policy in the model. Q stands in for what lies beyond."""
     run, total, discount = t.run[0], 0.0, 1.0
     for _ in range(run.rollout_depth):
-        action = epsilon_greedy(t, row, t.q[row])
+        action = best_action(t.q[row], t.blocked[row], random_bits(run))
         if not t.pairs[row, action].first:
             return total + discount * t.q[row, action]
         outcome = t.outcomes[sample_outcome(t, t.pairs[row, action].first)]
@@ -75,7 +76,7 @@ def _roll_out(t: Tables, row: int) -> float:
 def _add_node(tree: Tree, index: int, row: int) -> None:
     tree.nodes[index].row, tree.nodes[index].visits = row, 0
     for edge in tree.edges[index]:
-        edge.visits, edge.total_return, edge.child = 0, 0, 0
+        edge.visits, edge.value, edge.child = 0, 0, 0
 
 
 @inlined
@@ -86,11 +87,19 @@ def _select(t: Tables, tree: Tree, node: int, spread: float) -> int:
     for action, edge in enumerate(tree.edges[node]):
         if not edge.visits:
             t.scores[action] = np.inf
-        elif run.decision == UCT and spread > 0:
-            t.scores[action] = edge.total_return / edge.visits + width / math.sqrt(edge.visits)
+        elif run.decision != ROLLOUTS and spread > 0:
+            t.scores[action] = edge.value + width / math.sqrt(edge.visits)
         else:
             t.scores[action] = -edge.visits
     return best_action(t.scores, t.blocked[tree.nodes[node].row], random_bits(run))
+
+
+@inlined
+def _child(tree: Tree, edge: Record, row: int) -> int:
+    child = edge.child
+    while child and tree.nodes[child].row != row:
+        child = tree.nodes[child].sibling
+    return child
 
 
 @inlined
@@ -106,35 +115,69 @@ def _descend(t: Tables, tree: Tree, spare: int, spread: float) -> tuple[int, int
         if not outcome.continues:
             return node, action, outcome.reward
         edge = tree.edges[node, action]
-        child = edge.child
-        while child and tree.nodes[child].row != outcome.next_row:
-            child = tree.nodes[child].sibling
+        child = _child(tree, edge, outcome.next_row)
         if not child:
-            if run.decision == UCT:
+            beyond = _roll_out(t, signed(outcome.next_row))
+            if run.decision != ROLLOUTS:
                 _add_node(tree, spare, outcome.next_row)
                 leaf = tree.nodes[spare]
                 leaf.parent, leaf.action, leaf.sibling, edge.child = node, action, edge.child, spare
-            beyond = _roll_out(t, signed(outcome.next_row))
+                leaf.value = beyond
             return node, action, outcome.reward + run.gamma * beyond
         node = signed(child)
         tree.nodes[node].reward = outcome.reward
 
 
 @inlined
+def _bellman_backup(t: Tables, tree: Tree, node: int, action: int) -> None:
+    """Expected over outcomes, and best over actions (Keller and Helmert, 2013).
+
+    A mean of returns counts the search's own exploratory mistakes against an action.
+    """
+    row, edge = tree.nodes[node].row, tree.edges[node, action]
+    pair = t.pairs[row, action]
+    index, edge.value = pair.first, 0.0 if pair.first else t.q[row, action]
+    while index:
+        outcome, beyond = t.outcomes[index], 0.0
+        if outcome.continues:
+            child = _child(tree, edge, outcome.next_row)
+            beyond = tree.nodes[child].value if child else state_value(t, outcome.next_row)
+        edge.value += outcome.count / pair.count * (outcome.reward + t.run[0].gamma * beyond)
+        index = outcome.sibling
+    best = -np.inf
+    for other, option in enumerate(tree.edges[node]):
+        if not t.blocked[row, other]:
+            best = larger(best, option.value if option.visits else t.q[row, other])
+    tree.nodes[node].value = best
+
+
+@inlined
 def search(t: Tables, tree: Tree, row: int) -> None:
-    """Simulate from `row`, and leave each action's mean return in `t.scores` (8.10, 8.11)."""
+    """Simulate from `row`, and leave each action's value in `t.scores` (8.10, 8.11)."""
     run, lowest, highest = t.run[0], np.inf, -np.inf
     _add_node(tree, signed(0), unsigned(row))
     for simulation in range(run.simulations):
         node, action, value = _descend(t, tree, simulation + 1, max(highest - lowest, 0.0))
         while True:
+            edge = tree.edges[node, action]
             tree.nodes[node].visits += 1
-            tree.edges[node, action].visits += 1
-            tree.edges[node, action].total_return += value
+            edge.visits += 1
+            if run.decision == BELLMAN_UCT:
+                _bellman_backup(t, tree, node, action)
+            else:
+                edge.value += (value - edge.value) / edge.visits
             lowest, highest = min(lowest, value), max(highest, value)
             if not node:
                 break
             value = tree.nodes[node].reward + run.gamma * value
             node, action = signed(tree.nodes[node].parent), signed(tree.nodes[node].action)
     for action, edge in enumerate(tree.edges[0]):
-        t.scores[action] = edge.total_return / edge.visits if edge.visits else -np.inf
+        t.scores[action] = edge.value if edge.visits else -np.inf
+
+
+@inlined
+def keep_search_result(t: Tables, row: int) -> None:
+    """Without this, a stale Q can draw every search to an action that is then never taken."""
+    for action in range(len(t.scores)):
+        if t.scores[action] > -np.inf:
+            learn_from_search(t, row, action, t.scores[action])

@@ -20,6 +20,7 @@ SEARCH_CONTROLS = {
     "trajectory": tables.TRAJECTORY,
     "sweeping": tables.SWEEPING,
 }
+SEARCHES = {"bellman-uct": tables.BELLMAN_UCT, "uct": tables.UCT, "rollouts": tables.ROLLOUTS}
 
 
 class TabularSettings(Settings):
@@ -115,14 +116,21 @@ class RTDPSettings(TabularSettings):
 
 
 class MCTSSettings(QLearningSettings):
-    search: Literal["uct", "rollouts"] = "uct"
+    search: Literal["bellman-uct", "uct", "rollouts"] = "bellman-uct"
     simulations: int = Field(50, ge=1, le=100_000)
-    rollout_depth: int = Field(20, ge=0, le=10_000)
+    rollout_depth: Annotated[int, Field(ge=0, le=10_000)] | None = None
     exploration: float = Field(1.0, ge=0, le=1e6)
+
+    @property
+    def depth(self) -> int:
+        """Bellman backups take a maximum, which would pick out the luckiest rollouts."""
+        if self.rollout_depth is None:
+            return 0 if self.search == "bellman-uct" else 20
+        return self.rollout_depth
 
     @model_validator(mode="after")
     def _bounded_search(self) -> Self:
-        if self.simulations * (self.rollout_depth + 1) > 10 * MAX_UPDATES_PER_STEP:
+        if self.simulations * (self.depth + 1) > 10 * MAX_UPDATES_PER_STEP:
             raise ValueError(
                 f"The search would take over {10 * MAX_UPDATES_PER_STEP:,} steps for each "
                 "decision. Lower simulations or rollout_depth."
@@ -130,5 +138,5 @@ class MCTSSettings(QLearningSettings):
         return self
 
     def parameters(self) -> dict[str, Any]:
-        decision = tables.UCT if self.search == "uct" else tables.ROLLOUTS
-        return super().parameters() | {"decision": decision, "expected": True}
+        search = {"decision": SEARCHES[self.search], "rollout_depth": self.depth}
+        return super().parameters() | search | {"expected": True}

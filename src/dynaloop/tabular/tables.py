@@ -13,7 +13,7 @@ from dynaloop.core.compiled import inlined
 # Choices are integers, because Numba cannot cache a kernel that is passed a function.
 COUNTS, LAST, REPLAY, GIVEN = range(4)
 UNIFORM, CYCLE, TRAJECTORY, SWEEPING = range(4)
-GREEDY, RTDP, UCT, ROLLOUTS = range(4)
+GREEDY, RTDP, ROLLOUTS, UCT, BELLMAN_UCT = range(5)
 
 
 def _record(**fields: str) -> np.dtype:
