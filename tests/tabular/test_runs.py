@@ -88,6 +88,14 @@ def test_a_loop_of_ones_own_equals_learn(make):
     assert same_run(by_hand, make(DynaMaze(), seed=0).learn(1500))
 
 
+@pytest.mark.parametrize("name", ["dyna", "plus", "replay", "sweeping-pairs"])
+def test_tables_grow_without_changing_the_run(name):
+    worlds = DynaMaze(scale=12, slip=0.1), Counting(DynaMaze(scale=12, slip=0.1))
+    compiled, in_python = (AGENTS[name](world, seed=0).learn(40_000) for world in worlds)
+    assert np.count_nonzero(compiled.visit_counts) > 2000
+    assert same_run(compiled, in_python)
+
+
 def test_q_learning_is_dyna_q_without_planning():
     plain = dl.QLearning(slippery_maze(), seed=0).learn(5000)
     assert same_run(plain, dl.DynaQ(slippery_maze(), seed=0, planning_steps=0).learn(5000))

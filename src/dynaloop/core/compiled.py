@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
@@ -64,6 +65,24 @@ def _copy_to_stack(typing_context: Any, array: Any) -> Any:
 
 copy_to_stack = cast(Callable[[np.ndarray], np.ndarray], _copy_to_stack)
 """A private copy of a one-record array, whose fields the compiler can then keep in registers."""
+
+
+@intrinsic
+def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        hints = [cgutils.int32_t(hint) for hint in (0, 3, 1)]  # read, keep, data
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, *hints])
+        return context.get_dummy_value()
+
+    return numba.void(array, numba.uint64), generate
+
+
+prefetch = cast(Callable[[np.ndarray, int], None], _prefetch)
+"""Start loading `array[index]` into the cache. The index may be out of bounds."""
 
 
 @inlined

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynaloop.core.compiled import inlined, kernel, larger, signed
+from dynaloop.core.compiled import inlined, kernel, larger, prefetch, signed
 from dynaloop.core.mdp import MDP
 
-ONE = np.uint64(1)
+ONE, AHEAD = np.uint64(1), np.uint64(48)
 
 
 class Rows(NamedTuple):
@@ -61,6 +61,7 @@ def prepare(mdp: MDP) -> tuple[Rows, Greedy]:
 def _backed_up(rows: Rows, row: np.uint64, gamma: float, values: np.ndarray) -> float:
     index, end, future = np.uint64(rows.firsts[row]), rows.ends[row], 0.0
     while index < end:
+        prefetch(values, rows.next_state[min(index + AHEAD, np.uint64(len(rows.next_state) - 1))])
         future += rows.chance[index] * values[rows.next_state[index]]
         index += ONE
     return rows.reward[row] + gamma * future

@@ -20,6 +20,7 @@ from dynaloop.tabular.memory import Memory
 
 SLICE_SECONDS = 0.02  # slices grow to about this, so that Ctrl-C and progress are never far off
 PYTHON_SLICE_STEPS = 256
+LARGE_WORLD = 2000
 
 Step = Callable[..., int]
 """`kernels.observe_then_act`, or a stand-in with its signature."""
@@ -43,6 +44,8 @@ class Driver:
         last_episode = min(memory.count("episodes") + episodes, NEVER)
         compilable = step is kernels.observe_then_act and type(memory.rows) is not dict
         world = as_table(self.env) if compilable else None
+        if world is not None and world.mdp[:2] != (memory.states.size, memory.actions.size):
+            world = None  # its spaces were redeclared, and only the Python driver checks them
         if steps and episodes and self._left_as != fingerprint(self.env):
             self._start_afresh()
         size = max(1, 200_000 // self._work_per_step()) if world else 1
@@ -80,6 +83,9 @@ class Driver:
     def _run_compiled(self, world: TableEnv, last_step: int, last_episode: int) -> None:
         memory, limit = self.memory, time_limit(self.env) or NEVER
         while memory.count("real") < last_step and memory.count("episodes") < last_episode:
+            if memory.count("states") > LARGE_WORLD:  # room for it all, which spares later copies
+                outcomes = len(world.mdp.next_state) + 2 * memory.actions.size
+                memory.grow(states=world.mdp.n_states + 3, outcomes=outcomes)
             memory.reserve(1)
             if self.elapsed < 0:
                 world.change_if_due()

@@ -112,7 +112,7 @@ def add_state(t: Tables) -> int:
 @inlined
 def _start_trace(t: Tables) -> None:
     run = t.run[0]
-    if run.step_is_over:
+    if len(t.trace) and run.step_is_over:
         run.traced, run.step_is_over = 0, False
 
 

@@ -106,19 +106,20 @@ def run_in_table(
     `elapsed`, which is also returned, counts this episode's steps, and is -1 between episodes.
     """
     run, world = t.run[0], position[0]
+    row = _row_of(t, rows, world.state) if elapsed >= 0 else 0
     while run.real < last_step and run.episodes < last_episode and has_room(t):
         if elapsed < 0:
             if world.steps >= world.changes_at:
                 break
             begin_episode(mdp, world)
-            elapsed = 0
-        row = _row_of(t, rows, world.state)
+            elapsed, row = 0, _row_of(t, rows, world.state)
         action = dyna.act(t, tree, row)
         reward, terminated = take_step(mdp, world, action)
         elapsed += 1
         truncated = elapsed >= time_limit
         next_row = _row_of(t, rows, world.state)
         dyna.observe(t, queue, row, action, reward, next_row, terminated, truncated)
+        row = next_row
         if terminated or truncated:
             elapsed = -1
     return elapsed
