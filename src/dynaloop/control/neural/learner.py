@@ -32,6 +32,7 @@ from dynaloop.core.seeds import derive_seed
 from dynaloop.data.transitions import Transitions
 
 CURIOSITY = 3.0
+LOOK_AROUND_ROUNDS = (2, 3)
 FIT_ROWS = 4096
 MAX_AUDITION_STEPS = 1000
 MAX_CRITIC_ERROR = 1e4
@@ -151,7 +152,7 @@ class Learner:
         rng = np.random.default_rng(derive_seed(self.seed, "round", len(self.rounds)))
         sample = draw_sample(experience, self.design, units, rng)
         known = self.knowledge or self.first_knowledge(units)
-        self.curious = self._wants_to_explore()
+        self.curious = self._wants_to_explore(units)
         exploring = self._explorers_turn()
         chosen = self.settings.model_dump() | {"curiosity": CURIOSITY * exploring}
         # More noise escapes more local optima, but would topple a plant that can end or run away.
@@ -162,11 +163,16 @@ class Learner:
         length = min(self.episode_limit or experience.longest_episode(), MAX_AUDITION_STEPS)
         return Lesson(known.model, planner, known.policy, units, sample, rates, length)
 
-    def _wants_to_explore(self) -> bool:
+    def _wants_to_explore(self, units: Units) -> bool:
         if self.settings.curiosity != "auto":
             return self.settings.curiosity == "always"
         everything = self.experience.steps()
-        return not everything.ended.any() and rewards_give_no_direction(everything)
+        if everything.ended.any():
+            return False
+        # One or two long episodes may have shown only a corner of the world, so take one look.
+        few_starts = len(self.experience.episode_starts()) < 3
+        looks_around = len(self.rounds) in LOOK_AROUND_ROUNDS and few_starts and not units.ran_away
+        return looks_around or rewards_give_no_direction(everything)
 
     def _explorers_turn(self) -> bool:
         """While the explorer acts, the policy that `predict` uses gets every fourth round."""
