@@ -29,7 +29,7 @@ STRIDES = {
 
 
 def make_agent(name, env, seed):
-    """Peers keep their defaults, but for SAC's faster rate and the DroQ recipe of SBX's README."""
+    """Peers keep their defaults, but for SAC's faster rate and DroQ's usual settings."""
     if name == "dynaloop":
         import dynaloop
 

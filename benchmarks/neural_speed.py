@@ -31,8 +31,10 @@ if __name__ == "__main__":
     steps = int(sys.argv[2]) if len(sys.argv) > 2 else 20_000
     one, agent = seconds_per_round(name, 1, steps)
     observation, _ = gym.make(name).reset(seed=0)
-    calls = timeit.repeat(lambda: agent.predict(observation, deterministic=True), number=1000)
-    print(f"{name} on {jax.devices()[0].device_kind}: predict {1000 * min(calls):.1f} µs")
+    calls = timeit.repeat(
+        lambda: agent.predict(observation, deterministic=True), number=20, repeat=200
+    )
+    print(f"{name} on {jax.devices()[0].device_kind}: predict {min(calls) / 20 * 1e6:.1f} µs")
     print(f"a round for 1 seed: {one:.3f} s")
     if agent.batches_seeds():
         eight = seconds_per_round(name, 8, steps)[0]
