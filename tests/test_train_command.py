@@ -148,10 +148,12 @@ def test_a_nan_reward_stops_the_run_and_keeps_the_agent(command):
 
 def test_ctrl_c_keeps_the_agent():
     arguments = ["train", "rig.py:Lever", "--steps", "1000000000", "--out", "kept"]
-    with subprocess.Popen(
-        [sys.executable, "-m", "dynaloop", *arguments],
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
-    ) as process:
+    # A test runner in the background passes on "ignore Ctrl-C".
+    script = (
+        "import signal, dynaloop.cli.app as cli;"
+        "signal.signal(signal.SIGINT, signal.default_int_handler); cli.main()"
+    )
+    with subprocess.Popen([sys.executable, "-c", script, *arguments]) as process:
         while not Path("under-way").exists():
             with pytest.raises(subprocess.TimeoutExpired):
                 process.wait(0.05)
