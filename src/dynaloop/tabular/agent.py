@@ -1,13 +1,13 @@
 """The public face of every tabular agent."""
 
 from collections.abc import Mapping
-from secrets import randbits
 from typing import Any, ClassVar, Self
 
 import gymnasium as gym
 import numpy as np
 
 from dynaloop.core import spaces, store
+from dynaloop.core.agent_setup import chosen_seed, no_environment, spaces_of
 from dynaloop.core.budget import Budget
 from dynaloop.core.contracts import Episodes, Progress, no_progress
 from dynaloop.core.errors import DynaloopError
@@ -54,15 +54,9 @@ class TabularAgent:
         given_model: MDP | None = None,
         **settings: Any,
     ) -> None:
-        if env is not None:
-            require_single_env(env)
-            observation_space, action_space = env.observation_space, env.action_space
-        if observation_space is None or action_space is None:
-            raise DynaloopError(
-                "The agent has no spaces. Pass env, or observation_space and action_space."
-            )
+        observation_space, action_space = spaces_of(env, observation_space, action_space)
         self.env, self.observation_space, self.action_space = env, observation_space, action_space
-        self.seed = randbits(63) if seed is None else whole_number("seed", seed)
+        self.seed = chosen_seed(seed)
         self._own_parts = {
             part: settings.pop(part)
             for part in ("model", "search_control")
@@ -157,9 +151,7 @@ class TabularAgent:
         steps = whole_number("total_timesteps", total_timesteps)
         episodes = NEVER if episodes is None else whole_number("episodes", episodes)
         if self._driver is None:
-            raise DynaloopError(
-                "This agent has no environment to learn in. Pass one: dynaloop.load(path, env=env)."
-            )
+            raise no_environment()
         self._driver.learn(steps, episodes, self._step, progress)
         return self
 

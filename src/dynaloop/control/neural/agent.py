@@ -1,7 +1,6 @@
 """`NeuralDyna`, the agent for worlds whose observations are continuous."""
 
 from collections.abc import Mapping, Sequence
-from secrets import randbits
 from typing import Any, Self
 
 import gymnasium as gym
@@ -20,12 +19,13 @@ from dynaloop.control.neural.settings import NeuralSettings
 from dynaloop.control.neural.spaces import Actions, Observations, rebuild
 from dynaloop.control.neural.state import KnownFunction
 from dynaloop.core import store
+from dynaloop.core.agent_setup import chosen_seed, no_environment, spaces_of
 from dynaloop.core.budget import Budget
 from dynaloop.core.contracts import Episodes, Progress, no_progress
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.seeds import derive_seed
 from dynaloop.core.settings import whole_number
-from dynaloop.core.signals import checked_reward, require_single_env
+from dynaloop.core.signals import checked_reward
 from dynaloop.data.transitions import Transitions, finite_array
 
 
@@ -58,15 +58,9 @@ class NeuralDyna:
         termination: KnownFunction | None = None,
         **settings: Any,
     ) -> None:
-        if env is not None:
-            require_single_env(env)
-            observation_space, action_space = env.observation_space, env.action_space
-        if observation_space is None or action_space is None:
-            raise DynaloopError(
-                "The agent has no spaces. Pass env, or observation_space and action_space."
-            )
+        observation_space, action_space = spaces_of(env, observation_space, action_space)
         self.env, self.observation_space, self.action_space = env, observation_space, action_space
-        self.seed = randbits(63) if seed is None else whole_number("seed", seed)
+        self.seed = chosen_seed(seed)
         self.settings = NeuralSettings.checked(settings)
         spaces = Observations(observation_space), Actions(action_space)
         known = [
@@ -134,9 +128,7 @@ class NeuralDyna:
         steps = whole_number("total_timesteps", total_timesteps)
         drivers = [agent._driver for agent in agents if agent._driver is not None]
         if len(drivers) < len(agents):
-            raise DynaloopError(
-                "This agent has no environment to learn in. Pass one: dynaloop.load(path, env=env)."
-            )
+            raise no_environment()
         if len({id(driver.env.unwrapped) for driver in drivers}) < len(drivers):
             raise DynaloopError("Two of the agents share an environment. Make one for each.")
         learners, done = [agent.learner for agent in agents], 0
