@@ -13,6 +13,7 @@ from typing import Any
 import gymnasium as gym
 
 from dynaloop.core.errors import DynaloopError
+from dynaloop.core.extras import import_extra
 from dynaloop.core.signals import require_single_env
 
 FORMS = "Give a Gymnasium id, a maze.txt, package.module:Class or file.py:Class."
@@ -60,6 +61,8 @@ def _maker(name: str) -> Callable[..., Any]:
         nearest = get_close_matches(name.lower(), ids, n=1)
         hint = f" Did you mean {ids[nearest[0]]!r}?" if nearest else ""
         raise DynaloopError(f"Unknown environment {name!r}.{hint} {FORMS}")
+    if ".mujoco" in str(gym.registry[name].entry_point):
+        import_extra("mujoco", "mujoco", name)
     # The checker only repeats, as warnings, what the agents check and report as errors.
     return lambda **arguments: gym.make(name, **{"disable_env_checker": True, **arguments})
 
