@@ -7,7 +7,7 @@ import time
 from statistics import median
 
 from dynaloop.core.store import to_json
-from dynaloop.experiments.kinds.cart import Recipe, compare_on_cart
+from dynaloop.experiments.kinds.cart import Recipe, rehearse_on_cart
 from dynaloop.experiments.run import run_recipe
 
 
@@ -26,7 +26,7 @@ as_the_lab_does(Recipe(horizon=2))
 print("horizon  first ms  median ms  with surfaces and JSON, ms")
 for horizon in (5, 15, 150):
     recipe = Recipe(horizon=horizon, quadratic_drag=0.6)
-    times = [milliseconds(compare_on_cart, recipe) for _ in range(21)]
+    times = [milliseconds(rehearse_on_cart, recipe) for _ in range(21)]
     whole = median(milliseconds(as_the_lab_does, recipe) for _ in range(9))
     print(f"{horizon:7} {times[0]:9.1f} {median(times):10.1f} {whole:10.1f}")
 

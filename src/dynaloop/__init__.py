@@ -12,7 +12,7 @@ _MODULE_OF = {
     "QuadraticCost": "control.cost",
     "Transitions": "data.transitions",
     "collect": "control.rollout",
-    "compare": "experiments.compare",
+    "rehearse": "experiments.rehearsal",
     "fit": "outputs.workflow",
     "improve": "outputs.workflow",
     "verdict": "outputs.workflow",

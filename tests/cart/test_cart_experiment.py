@@ -11,7 +11,7 @@ from gymnasium.utils.env_checker import check_env
 from dynaloop import DynaloopError
 from dynaloop.control.model import AffineModel
 from dynaloop.core.store import to_json
-from dynaloop.experiments import compare
+from dynaloop.experiments import rehearsal
 from dynaloop.experiments.recipe import load_recipe
 from dynaloop.experiments.run import run_recipe
 from dynaloop.outputs.report import report_html
@@ -62,7 +62,7 @@ def calls(monkeypatch):
 
         monkeypatch.setattr(owner, "__call__", counting)
     for name in ("improve", "diagnose"):
-        function = getattr(compare, name)
+        function = getattr(rehearsal, name)
 
         def marked(*arguments, name=name, original=function):
             log.append((name, 0))
@@ -70,7 +70,7 @@ def calls(monkeypatch):
             log.append((name, 0))
             return result
 
-        monkeypatch.setattr(compare, name, marked)
+        monkeypatch.setattr(rehearsal, name, marked)
     return log
 
 

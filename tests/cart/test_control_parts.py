@@ -18,7 +18,7 @@ def linear_plant(rng, states, actions):
     return lambda state, action: state @ carried + action @ pushed + 0.01
 
 
-def compare(plant, rng, states=3, actions=2, **changes):
+def rehearse(plant, rng, states=3, actions=2, **changes):
     data = dl.collect(plant, rng.normal(size=(6, states)), rng.normal(size=(6, 10, actions)))
     arguments = {
         "cost": dl.QuadraticCost(np.ones(states), np.full(actions, 0.01)),
@@ -28,14 +28,14 @@ def compare(plant, rng, states=3, actions=2, **changes):
         "updates": 3,
         "rate": 0.02,
     }
-    return dl.compare(plant, data=data, **arguments | changes)
+    return dl.rehearse(plant, data=data, **arguments | changes)
 
 
 @given(st.integers(0, 2**32), st.integers(1, 5), st.integers(1, 3))
 @settings(max_examples=25, deadline=None, derandomize=True)
 def test_on_any_affine_plant_imagination_is_reality(seed, states, actions):
     rng = np.random.default_rng(seed)
-    result = compare(linear_plant(rng, states, actions), rng, states, actions)
+    result = rehearse(linear_plant(rng, states, actions), rng, states, actions)
     _, imagined, simulator = result.policies.values()
     assert imagined.weights == pytest.approx(simulator.weights, abs=1e-9)
     assert imagined.imagined_cost == pytest.approx(imagined.measured_cost)
@@ -86,7 +86,7 @@ def test_a_plant_may_work_in_place():
         return state
 
     results = [
-        compare(plant, np.random.default_rng(0), 2, 2)
+        rehearse(plant, np.random.default_rng(0), 2, 2)
         for plant in (in_place, lambda state, action: state + 0.1 * action)
     ]
     assert str(results[0]) == str(results[1])
@@ -111,4 +111,4 @@ def test_chosen_starts_must_agree():
 def test_bad_arguments_name_the_remedy(changes, message):
     rng = np.random.default_rng(0)
     with pytest.raises(dl.DynaloopError, match=message):
-        compare(linear_plant(rng, 3, 2), rng, **changes)
+        rehearse(linear_plant(rng, 3, 2), rng, **changes)

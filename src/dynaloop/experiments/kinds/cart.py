@@ -20,7 +20,7 @@ from dynaloop.core.seeds import derive_seed
 from dynaloop.core.settings import Seed
 from dynaloop.core.store import to_json
 from dynaloop.data.transitions import Transitions
-from dynaloop.experiments.compare import Comparison, Task, run_comparison
+from dynaloop.experiments.rehearsal import Rehearsal, Task, run_rehearsal
 from dynaloop.experiments.result import Result
 from dynaloop.worlds import cart
 
@@ -116,18 +116,18 @@ def task_of(recipe: Recipe) -> Task:
     )
 
 
-def compare_on_cart(
+def rehearse_on_cart(
     recipe: Recipe, progress: Progress = no_progress
-) -> tuple[Transitions, Comparison]:
+) -> tuple[Transitions, Rehearsal]:
     """The experiment itself, without the curves and surfaces that a report draws."""
     collecting = Metered(recipe.plant)
     data = collect_data(recipe, collecting)
-    comparison = run_comparison(recipe.plant, data, task_of(recipe), recipe, progress)
-    comparison.budget["imagined"].real = collecting.steps
-    return data, comparison
+    rehearsal = run_rehearsal(recipe.plant, data, task_of(recipe), recipe, progress)
+    rehearsal.budget["imagined"].real = collecting.steps
+    return data, rehearsal
 
 
-def summarise(comparison: Comparison) -> dict[str, Any]:
+def summarise(rehearsal: Rehearsal) -> dict[str, Any]:
     policies = {
         name: {
             "weights": outcome.weights.ravel().tolist(),
@@ -135,13 +135,13 @@ def summarise(comparison: Comparison) -> dict[str, Any]:
             "measured_cost": outcome.measured_cost,
             "fresh_cost": outcome.fresh_cost,
         }
-        for name, outcome in comparison.policies.items()
+        for name, outcome in rehearsal.policies.items()
     }
     return {
-        "budget": {name: asdict(spent) for name, spent in comparison.budget.items()},
-        "diagnostics": asdict(comparison.diagnostics),
+        "budget": {name: asdict(spent) for name, spent in rehearsal.budget.items()},
+        "diagnostics": asdict(rehearsal.diagnostics),
         "policies": policies,
-        **asdict(comparison.judgement),
+        **asdict(rehearsal.judgement),
     }
 
 
@@ -154,17 +154,17 @@ def _costs(objective: Objective, weights: np.ndarray) -> list[float | None]:
     return [cost if math.isfinite(cost) else None for cost in costs.tolist()]
 
 
-def _landscape(recipe: Recipe, comparison: Comparison) -> dict[str, Any]:
+def _landscape(recipe: Recipe, rehearsal: Rehearsal) -> dict[str, Any]:
     """The training objective along both learners' paths and over all weights, in both worlds."""
     task = task_of(recipe)
-    meters = {"imagined": Metered(comparison.model), "true": Metered(recipe.plant)}
+    meters = {"imagined": Metered(rehearsal.model), "true": Metered(recipe.plant)}
     objectives = {
         world: Objective(meter, task.policy, task.cost, task.training_starts, recipe.horizon)
         for world, meter in meters.items()
     }
     curves = {}
     for name in ("imagined", "simulator"):
-        path = comparison.policies[name].path
+        path = rehearsal.policies[name].path
         costs = {world: _costs(objective, path) for world, objective in objectives.items()}
         curves[name] = {"weights": path[..., 0].tolist(), **costs}
     affordable = math.isqrt(MAX_SURFACE_STEPS // (recipe.horizon * len(task.training_starts)))
@@ -175,7 +175,7 @@ def _landscape(recipe: Recipe, comparison: Comparison) -> dict[str, Any]:
     for world, objective in objectives.items():
         flat = _costs(objective, grid)
         surfaces[world] = [flat[row : row + points] for row in range(0, len(flat), points)]
-    comparison.budget["display"] += Budget(
+    rehearsal.budget["display"] += Budget(
         imagined=meters["imagined"].steps, evaluation=meters["true"].steps
     )
     return {"curves": curves, "surfaces": surfaces}
@@ -226,23 +226,23 @@ def _files(summary: dict[str, Any], details: dict[str, Any], dt: float) -> dict[
 
 
 def run(recipe: Recipe, progress: Progress) -> Result:
-    data, comparison = compare_on_cart(recipe, progress)
+    data, rehearsal = rehearse_on_cart(recipe, progress)
     details = {
         "transitions": data.to_dict(),
         "model": {
             "rows": [*NAMES.states, *NAMES.actions, "constant"],
             "columns": [f"change in {name}" for name in NAMES.states],
-            "coefficients": comparison.model.coefficients.tolist(),
-            "standard_errors": comparison.model.standard_errors.tolist(),
+            "coefficients": rehearsal.model.coefficients.tolist(),
+            "standard_errors": rehearsal.model.standard_errors.tolist(),
         },
         "trajectories": {
             name: {
                 "imagined": _by_start(outcome.imagined, recipe.development_starts),
                 "measured": _by_start(outcome.measured, recipe.development_starts),
             }
-            for name, outcome in comparison.policies.items()
+            for name, outcome in rehearsal.policies.items()
         },
-        **_landscape(recipe, comparison),
+        **_landscape(recipe, rehearsal),
     }
-    summary = summarise(comparison)
+    summary = summarise(rehearsal)
     return Result(summary, details, _files(summary, details, recipe.dt))

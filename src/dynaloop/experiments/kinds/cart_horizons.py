@@ -41,8 +41,8 @@ def run(recipe: Recipe, progress: Progress) -> Result:
     rows: list[dict[str, Any]] = []
     totals: dict[str, Budget] = {}
     for case, each in zip(cases, recipes, strict=True):
-        _, comparison = cart.compare_on_cart(each, lambda *_: progress(len(rows), len(cases)))
-        rows.append(case | cart.summarise(comparison))
-        for name, spent in comparison.budget.items():
+        _, rehearsal = cart.rehearse_on_cart(each, lambda *_: progress(len(rows), len(cases)))
+        rows.append(case | cart.summarise(rehearsal))
+        for name, spent in rehearsal.budget.items():
             totals[name] = totals.get(name, Budget()) + spent
     return Result({"cases": rows, "budget": {name: asdict(each) for name, each in totals.items()}})

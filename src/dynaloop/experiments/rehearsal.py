@@ -56,7 +56,7 @@ class Outcome:
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
+class Rehearsal:
     """The judgement is of the imagined policy against the initial one.
 
     Attributes:
@@ -100,13 +100,13 @@ def _share(paths: Trajectories, index: int, count: int) -> Trajectories:
     return Trajectories(*(part[:, index * count : (index + 1) * count] for part in paths))
 
 
-def run_comparison(
+def run_rehearsal(
     plant: Dynamics,
     data: Transitions,
     task: Task,
     settings: Descent,
     progress: Progress = no_progress,
-) -> Comparison:
+) -> Rehearsal:
     """Fit, improve twice, diagnose, and only then measure. Each use has a meter of its own."""
     model = AffineModel.fit(data, task.names.states + task.names.actions)
     in_model, display = Metered(model), Metered(model)
@@ -156,7 +156,7 @@ def run_comparison(
         "evaluation": Budget(evaluation=measuring.steps),
         "display": Budget(imagined=display.steps + checking_steps),
     }
-    return Comparison(model, diagnostics, policies, judgement, budget)
+    return Rehearsal(model, diagnostics, policies, judgement, budget)
 
 
 def _shaped(name: str, values: ArrayLike, rows: str, columns: int) -> np.ndarray:
@@ -169,7 +169,7 @@ def _shaped(name: str, values: ArrayLike, rows: str, columns: int) -> np.ndarray
     return array
 
 
-def compare(
+def rehearse(
     plant: Dynamics,
     cost: Cost,
     data: Transitions,
@@ -181,7 +181,7 @@ def compare(
     evaluation_steps: int = 20,
     initial_weights: ArrayLike | None = None,
     **descent: Any,
-) -> Comparison:
+) -> Rehearsal:
     """The cart experiment on a deterministic plant of your own, in any dimension.
 
     Args:
@@ -218,4 +218,4 @@ def compare(
             tuple(f"action {index}" for index in range(actions)),
         ),
     )
-    return run_comparison(guarded(plant), data, task, settings)
+    return run_rehearsal(guarded(plant), data, task, settings)
