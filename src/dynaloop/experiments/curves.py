@@ -1,5 +1,6 @@
 """Learning curves of a fixed size, however long the run."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,9 @@ from dynaloop.core.contracts import Episodes
 from dynaloop.evaluate.intervals import half_width
 
 POINTS = 30
+# Real steps at which every run is read, so that any two runs can be compared at the same one.
+MILESTONES = np.outer(10 ** np.arange(17), [10, 12, 15, 20, 25, 30, 40, 50, 60, 70, 80, 90]).ravel()
+MAX_SEEDS_WITH_MILESTONES = 1000
 
 
 def edges(total: int) -> np.ndarray:
@@ -23,6 +27,30 @@ def binned(episodes: Episodes, right_edges: np.ndarray, by_episode: bool) -> np.
     returns, lengths = episodes.returns, episodes.lengths.astype(np.float64)
     weights = (None, returns, lengths, returns**2, lengths**2)
     return np.array([np.bincount(bins, weight, len(right_edges)) for weight in weights], float)
+
+
+def milestones(episodes: Episodes, real_steps: int) -> np.ndarray:
+    """Rows of steps, return, length and cumulative reward, at each milestone and the last step.
+
+    Return and length are means over the episodes that ended in the last fifth of the steps so far,
+    or else of the latest episode. Before the first has ended, the return is NaN.
+    """
+    steps = np.append(MILESTONES[: np.searchsorted(MILESTONES, real_steps)], real_steps)
+    ended, earlier = np.searchsorted(episodes.end_steps, [steps, steps - steps // 5], "right")
+    earlier = np.maximum(np.minimum(earlier, ended - 1), 0)
+    rewards, lengths = (np.append(0.0, x.cumsum()) for x in (episodes.returns, episodes.lengths))
+    count = np.where(ended, ended - earlier, np.nan)
+    mean_return, mean_length = ((x[ended] - x[earlier]) / count for x in (rewards, lengths))
+    return np.array([steps, mean_return, np.where(ended, mean_length, steps), rewards[ended]])
+
+
+def stored_milestones(runs: Sequence[Any]) -> list[dict[str, list[float | None]]]:
+    """`milestones` for each seed, as JSON."""
+    names = ("real_steps", "training_return", "training_length", "cumulative_reward")
+    return [
+        dict(zip(names, np.where(np.isnan(run), np.array(None), run).tolist(), strict=True))
+        for run in runs[:MAX_SEEDS_WITH_MILESTONES]
+    ]
 
 
 def band(x: np.ndarray, samples: np.ndarray) -> dict[str, Any]:
