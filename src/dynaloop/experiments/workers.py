@@ -1,0 +1,151 @@
+"""Running jobs in other processes, each held to one core's worth of threads.
+
+The standard library's pools break as a whole when one process dies, outlive a parent that is
+killed, run the user's script again, and cannot start inside a Dask worker.
+"""
+
+import _thread
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
+from queue import SimpleQueue
+from threading import Lock, Thread
+from typing import Any, TypeVar
+
+from dynaloop.core.errors import DynaloopError
+
+Job = TypeVar("Job")
+Output = TypeVar("Output")
+
+SECONDS_TO_STOP = 2.0  # for a job to keep what it has, and to close its environment
+ONE_CORE = dict.fromkeys(
+    [f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "MKL", "NUMBA")]
+    + ["VECLIB_MAXIMUM_THREADS", "PJRT_NPROC"],
+    "1",
+)
+
+
+class Crashed(DynaloopError):
+    """A worker's process ended in the middle of a job."""
+
+
+class Worker:
+    """A process that runs one job at a time, and ends when this process does."""
+
+    def __init__(self) -> None:
+        self._closed, self._restarting = False, Lock()
+        self._start()
+
+    def _start(self) -> None:
+        shared_gpu = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        path = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        self._process: Any = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=shared_gpu | os.environ | ONE_CORE | path,
+            start_new_session=True,  # Ctrl-C reaches the parent alone, which then closes us
+        )
+
+    def call(self, work: Callable[[Job], Output], job: Job) -> Output:
+        """`work(job)` in the process. `work` must be importable, and catch its own errors."""
+        with self._restarting:
+            if self._process.poll() is not None and not self._closed:
+                self._end()
+                self._start()
+        try:
+            pickle.dump(pickle.dumps((work, job)), self._process.stdin)
+            self._process.stdin.flush()
+            return pickle.load(self._process.stdout)
+        except (EOFError, OSError, ValueError, pickle.UnpicklingError) as error:
+            code = self._end()
+            cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+            raise Crashed(
+                f"The process died ({cause}). Check the environment's code, and the free memory."
+            ) from error
+
+    def _end(self) -> int:
+        with suppress(OSError):
+            self._process.stdin.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(2 * SECONDS_TO_STOP)
+        self._process.kill()
+        self._process.stdout.close()
+        return self._process.wait()
+
+    def close(self) -> None:
+        """Interrupt the job as Ctrl-C would, and wait for the process to end."""
+        with self._restarting:
+            self._closed = True
+        self._end()
+
+
+def in_processes(
+    work: Callable[[Job], Output], jobs: Sequence[Job], count: int
+) -> Iterator[tuple[Job, Output | Crashed]]:
+    """Each job with its output, as they finish. Closing the iterator stops the rest."""
+    workers = [Worker() for _ in range(min(count, len(jobs)))]
+    idle: SimpleQueue[Worker] = SimpleQueue()
+    for worker in workers:
+        idle.put(worker)
+
+    def run(job: Job) -> tuple[Job, Output | Crashed]:
+        worker = idle.get()
+        try:
+            return job, worker.call(work, job)
+        except Crashed as crash:
+            return job, crash
+        finally:
+            idle.put(worker)
+
+    with ThreadPoolExecutor(len(workers) or 1) as pool:
+        try:
+            for future in as_completed([pool.submit(run, job) for job in jobs]):
+                yield future.result()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            with ThreadPoolExecutor(len(workers) or 1) as closing:
+                closing.map(Worker.close, workers)
+
+
+def _serve() -> None:
+    # The pipes get private names, since a user's environment may print or read.
+    requests, replies = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits none
+    waiting: SimpleQueue[bytes | None] = SimpleQueue()
+
+    def listen() -> None:
+        with suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                waiting.put(pickle.load(requests))
+        _thread.interrupt_main()  # the parent has hung up, or died
+        waiting.put(None)
+        time.sleep(SECONDS_TO_STOP)
+        os._exit(1)
+
+    try:
+        Thread(target=listen, daemon=True).start()
+        while request := waiting.get():
+            work, job = pickle.loads(request)
+            replies.write(pickle.dumps(work(job)))
+            replies.flush()
+    except (KeyboardInterrupt, BrokenPipeError):
+        pass
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        sys.stdout.flush()
+        os._exit(1)  # shutting the interpreter down takes longer than many jobs
+
+
+if __name__ == "__main__":
+    _serve()
