@@ -13,6 +13,8 @@ _MODULE_OF = {
     "Transitions": "data.transitions",
     "collect": "control.rollout",
     "rehearse": "experiments.rehearsal",
+    "run": "outputs.running",
+    "train": "outputs.running",
     "fit": "outputs.workflow",
     "improve": "outputs.workflow",
     "verdict": "outputs.workflow",

@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 
 from dynaloop.control.neural.audition import passes
 from dynaloop.control.neural.exploration import Noise
-from dynaloop.control.neural.spaces import Actions, describe, rebuild
+from dynaloop.control.neural.spaces import Actions
 from dynaloop.control.neural.surfaces import fit_surfaces, onto_surfaces
 from dynaloop.control.neural.trend import ridge
 from dynaloop.control.neural.units import centre_and_spread
+from dynaloop.core.spaces import describe, rebuild
 
 
 @settings(derandomize=True, deadline=None)
@@ -27,8 +28,8 @@ def test_spaces_survive_json():
     box = spaces.Box(np.float32([-np.inf, 0.1]), np.float32([0.3, np.inf]))
     parts = spaces.MultiBinary(3), spaces.MultiDiscrete([2, 3], start=[1, 0]), spaces.Box(0, 1, ())
     space = spaces.Dict(z=box, a=spaces.Tuple(parts))
-    assert rebuild(describe(space)) == space
-    assert list(rebuild(describe(space))) == list(space)
+    assert rebuild(describe(space, keep_order=True)) == space
+    assert list(rebuild(describe(space, keep_order=True))) == list(space)
 
 
 def test_the_spread_ignores_a_heavy_tail():

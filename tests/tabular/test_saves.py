@@ -54,7 +54,9 @@ def test_a_save_from_the_future_asks_for_an_upgrade(save):
 
 
 def test_a_save_in_format_1_opens_whole_and_goes_on_learning():
-    agent = dl.load(Path(__file__).parent / "saved/format-1.safetensors", gym.make("FrozenLake-v1"))
+    agent = dl.load(
+        Path(__file__).parents[1] / "saved/agent-tabular-1.safetensors", gym.make("FrozenLake-v1")
+    )
     assert agent.budget == dl.Budget(real=3000, imagined=213_049)
     counts = {o.next_observation: o.times_seen for o in agent.model.outcomes(14, 1)}
     assert counts == {13: 10, 15: 9, 14: 7}

@@ -1,6 +1,5 @@
 """The commands. Each imports what it needs when it runs, which keeps `--help` quick."""
 
-import re
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -35,6 +34,7 @@ def train(
     steps: int | None = None,
     seeds: int = 1,
     seed: int = 0,
+    tensorboard: bool = False,
     overrides: Overrides = (),
     out: Out = None,
     as_json: Json = False,
@@ -47,14 +47,16 @@ def train(
         steps: Real steps for each seed. The default depends on the agent.
         seeds: How many independent runs.
         seed: The first run's seed.
+        tensorboard: Log for TensorBoard, in the run's folder.
     """
     from dynaloop.cli.execute import execute
     from dynaloop.experiments.recipe import build_recipe, parse_overrides
+    from dynaloop.outputs.running import name_for_env
 
     values = {"kind": "train", "env": env, "agent": agent, "seeds": seeds, "seed": seed}
-    recipe = build_recipe(values | {"steps": steps}, parse_overrides(overrides))
-    name = re.sub(r"[^\w.-]+", "-", Path(env).name).strip(".-") or "train"
-    execute(recipe, name, out, as_json)
+    options = {"steps": steps, "tensorboard": tensorboard or None}
+    recipe = build_recipe(values | options, parse_overrides(overrides))
+    execute(recipe, name_for_env(env), out, as_json)
 
 
 @app.command
@@ -68,7 +70,9 @@ def run(
     """
     from dynaloop.cli.execute import execute
     from dynaloop.experiments.recipe import load_recipe, parse_overrides
+    from dynaloop.outputs.running import if_unfinished
 
+    out = out or if_unfinished(recipe)
     execute(load_recipe(recipe, parse_overrides(overrides)), Path(recipe).stem, out, as_json)
 
 
@@ -89,8 +93,8 @@ def report(folder: Path, /) -> None:
     Args:
         folder: The folder that a run wrote.
     """
-    from dynaloop.cli.execute import write_report
     from dynaloop.experiments.store import read_run
+    from dynaloop.outputs.running import write_report
 
     print(f"Report: {write_report(read_run(folder), folder)}")
 

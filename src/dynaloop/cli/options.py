@@ -5,7 +5,9 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-Out = Annotated[Path | None, Parameter(help="A new folder for the run. Default: under runs/.")]
+Out = Annotated[
+    Path | None, Parameter(help="The run's folder, new or unfinished. Default: under runs/.")
+]
 Json = Annotated[
     bool,
     Parameter(name="--json", help="Print one JSON document. The report is drawn only with --out."),

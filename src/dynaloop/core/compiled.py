@@ -24,12 +24,12 @@ unsigned = cast(Callable[[Any], int], np.uint32)
 
 # Without Numba's runtime, passing arrays between functions costs no atomic reference counts.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_SOURCES = sorted(
-    path
+_SOURCES = [
+    path.read_bytes()
     for layer in ("core", "tabular")
-    for path in Path(__file__).parents[1].glob(f"{layer}/*.py")
-)
-_SOURCE_HASH = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
+    for path in sorted(Path(__file__).parents[1].glob(f"{layer}/*.py"))
+]
+_SOURCE_HASH = zlib.crc32(b"".join(s for s in _SOURCES if b"@inlined" in s or b"@kernel" in s))
 
 
 def kernel(function: Function) -> Function:

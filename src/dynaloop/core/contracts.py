@@ -1,14 +1,15 @@
-"""What the evaluator and the experiments may ask of an agent, whatever its engine."""
+"""The small types that the engines, the evaluator and the experiments share."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol
 
 import gymnasium as gym
 import numpy as np
 
 from dynaloop.core.budget import Budget
-from dynaloop.core.settings import Settings
-from dynaloop.core.store import PathLike
+
+NEVER = 2**62
+"""A count of steps or episodes that no run reaches."""
 
 Progress = Callable[[int, int], None]
 """Told how much work is done and how much there is, several times a second. It may raise."""
@@ -27,21 +28,13 @@ class Episodes(NamedTuple):
 
 
 class Agent(Protocol):
-    """Something that learns from a world, and acts in it."""
+    """Something that acts in a world, and is charged for it."""
 
     observation_space: gym.Space
     action_space: gym.Space
 
     @property
     def budget(self) -> Budget: ...
-
-    @property
-    def settings(self) -> Settings: ...
-
-    @property
-    def episodes(self) -> Episodes: ...
-
-    def learn(self, total_timesteps: int, *, progress: Progress = no_progress) -> Self: ...
 
     def predict(
         self,
@@ -50,7 +43,3 @@ class Agent(Protocol):
         episode_start: Any = None,
         deterministic: bool = False,
     ) -> tuple[Any, Any]: ...
-
-    def to_bytes(self) -> bytes: ...
-
-    def save(self, path: PathLike) -> None: ...

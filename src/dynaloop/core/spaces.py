@@ -1,4 +1,4 @@
-"""Discrete Gymnasium spaces as whole numbers: each element has one key, counting from 0."""
+"""Gymnasium spaces as JSON, and discrete ones as whole numbers: a key for each element."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -14,10 +14,11 @@ from dynaloop.core.errors import DynaloopError
 _MISFIT = (TypeError, ValueError, KeyError, IndexError, OverflowError)
 
 
-def _parts(space: gym.Space) -> dict[Any, gym.Space] | None:
-    """The subspaces of a Tuple or a Dict. Names are sorted, so their order does not matter."""
+def _parts(space: gym.Space, keep_order: bool = False) -> dict[Any, gym.Space] | None:
+    """The subspaces of a Tuple or a Dict. Names are sorted, unless their order is to matter."""
     if isinstance(space, spaces.Dict):
-        return dict(sorted(space.spaces.items(), key=lambda item: str(item[0])))
+        items = space.spaces.items()
+        return dict(items if keep_order else sorted(items, key=lambda item: str(item[0])))
     return dict(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else None
 
 
@@ -27,30 +28,39 @@ def is_discrete(space: gym.Space) -> bool:
     return isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
 
 
-def describe(space: gym.Space) -> dict[str, Any]:
-    """A discrete space as JSON. Spaces with the same elements have the same description."""
-    if (parts := _parts(space)) is not None:
-        described = [[name, describe(part)] for name, part in parts.items()]
+def describe(space: gym.Space, keep_order: bool = False) -> dict[str, Any]:
+    """A space as JSON. Spaces with the same elements have the same description."""
+    if (parts := _parts(space, keep_order)) is not None:
+        described = [[name, describe(part, keep_order)] for name, part in parts.items()]
         return {"type": "Dict" if isinstance(space, spaces.Dict) else "Tuple", "parts": described}
     if isinstance(space, spaces.Discrete):
         return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
     if isinstance(space, spaces.MultiDiscrete):
         return {"type": "MultiDiscrete", "n": space.nvec.tolist(), "start": space.start.tolist()}
-    return {"type": "MultiBinary", "shape": list(space.shape or ())}
+    if isinstance(space, spaces.MultiBinary):
+        return {"type": "MultiBinary", "shape": list(space.shape)}
+    if isinstance(space, spaces.Box):  # bounds are text, since JSON has no infinity
+        bounds = [bound.astype(float).astype(str).tolist() for bound in (space.low, space.high)]
+        return {"type": "Box", "bounds": bounds, "dtype": np.dtype(space.dtype).name}
+    return {"type": type(space).__name__}  # no agent takes it, so it equals no save's
 
 
 def rebuild(description: Mapping[str, Any]) -> gym.Space:
     """The space that `describe` described."""
     match description["type"]:
         case "Dict":
-            return spaces.Dict({name: rebuild(part) for name, part in description["parts"]})
+            return spaces.Dict([(name, rebuild(part)) for name, part in description["parts"]])
         case "Tuple":
             return spaces.Tuple([rebuild(part) for _, part in description["parts"]])
         case "Discrete":
             return spaces.Discrete(description["n"], start=description["start"])
         case "MultiDiscrete":
             return spaces.MultiDiscrete(description["n"], start=description["start"])
-    return spaces.MultiBinary(description["shape"])
+        case "Box":
+            low, high = np.array(description["bounds"], float).astype(description["dtype"])
+            return spaces.Box(low, high, low.shape, description["dtype"])
+    shape = description["shape"]
+    return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
 
 
 class Codec:

@@ -3,7 +3,8 @@
 import json
 import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from secrets import token_hex
 from typing import Any
@@ -13,6 +14,7 @@ import safetensors
 import safetensors.numpy
 
 from dynaloop.core.errors import DynaloopError
+from dynaloop.core.formats import check_format
 
 PathLike = str | os.PathLike[str]
 SAVE_FORMAT = 1
@@ -75,11 +77,22 @@ def pack(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> bytes:
     return safetensors.numpy.save(arrays | {"crc32": _checksum(text, arrays)}, {"dynaloop": text})
 
 
-def damaged(path: PathLike, cause: object) -> DynaloopError:
+def _damaged(path: PathLike, cause: object) -> DynaloopError:
     return DynaloopError(
         f"{path} is damaged, or is not a dynaloop save ({cause}). "
         "Restore it from a copy, or train and save again."
     )
+
+
+@contextmanager
+def reading(path: PathLike) -> Iterator[None]:
+    """Reports a save whose parts do not belong together as damaged."""
+    try:
+        yield
+    except DynaloopError:
+        raise
+    except (AssertionError, AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        raise _damaged(path, error) from error
 
 
 def unpack(path: PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -92,11 +105,10 @@ def unpack(path: PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         header = json.loads(metadata["dynaloop"])
         intact = np.array_equal(arrays.pop("crc32"), _checksum(metadata["dynaloop"], arrays))
-        newer = header["format"] > SAVE_FORMAT
+        found = header["format"]
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
-        raise damaged(path, error) from error
-    if newer:
-        raise DynaloopError(f"{path} was saved by a newer dynaloop. Upgrade dynaloop to open it.")
+        raise _damaged(path, error) from error
     if not intact:
-        raise damaged(path, "its checksum does not match")
+        raise _damaged(path, "its checksum does not match")
+    check_format(found, SAVE_FORMAT, path)
     return header, arrays

@@ -14,11 +14,11 @@ from dynaloop.core.compiled import (
     scramble,
     signed,
 )
+from dynaloop.core.contracts import NEVER
 from dynaloop.core.custody import bare_world, take_custody
 from dynaloop.core.mdp import MDP
 from dynaloop.core.spaces import Codec
 
-NEVER = 2**62
 POSITION = np.dtype(
     [("state", "i8"), ("steps", "i8"), ("changes_at", "i8"), ("random", "u8")], align=True
 )
@@ -102,6 +102,17 @@ class TableEnv(gym.Env):
     def change_if_due(self) -> None:
         if self.position["steps"][0] >= self.position["changes_at"][0]:
             self.schedule_change(NEVER)
+            self.change()
+
+    def checkpoint_state(self) -> list[int]:
+        return list(self.position.item())
+
+    def restore_state(self, state: list[int]) -> None:
+        if not 0 <= state[0] < self.mdp.n_states:
+            raise ValueError("its state is not in this world")
+        had_changed = state[2] == NEVER != self.position["changes_at"][0]
+        self.position[0] = tuple(state)
+        if had_changed:
             self.change()
 
     def reset(

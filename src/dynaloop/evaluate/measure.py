@@ -46,7 +46,7 @@ def default_episode_steps(env: gym.Env) -> int:
     return time_limit(env) or min(max(1000, states), 100_000)
 
 
-def _check_spaces(agent: Agent, env: gym.Env) -> None:
+def require_same_spaces(agent: Agent, env: gym.Env) -> None:
     for role in ("observation_space", "action_space"):
         own, other = getattr(agent, role), getattr(env, role)
         both_discrete = is_discrete(own) and is_discrete(other)
@@ -93,7 +93,7 @@ def evaluate(
     evaluated with the same one meet the same starts.
     """
     require_single_env(env)
-    _check_spaces(agent, env)
+    require_same_spaces(agent, env)
     if (episodes := whole_number("episodes", episodes, least=1)) > MAX_EPISODES:
         raise DynaloopError(f"episodes cannot be {episodes:,}. Give at most {MAX_EPISODES:,}.")
     limit = default_episode_steps(env) if max_episode_steps is None else max_episode_steps

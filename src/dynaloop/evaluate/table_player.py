@@ -5,8 +5,9 @@ from typing import Any
 
 import gymnasium as gym
 
+from dynaloop.core.contracts import NEVER
 from dynaloop.core.custody import time_limit
-from dynaloop.core.table_env import NEVER, as_table, follow_policy
+from dynaloop.core.table_env import as_table, follow_policy
 
 SLICE_STEPS = 5_000_000  # short enough for Ctrl-C
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import gymnasium as gym
 
-from dynaloop.core.errors import DynaloopError, unknown
+from dynaloop.core.errors import unknown
 from dynaloop.core.spaces import is_discrete
-from dynaloop.core.store import PathLike, damaged, unpack
+from dynaloop.core.store import PathLike, reading, unpack
 
 RECOMMENDED = "dyna"
 SAVE_NAME = "agent.safetensors"
@@ -47,14 +47,10 @@ def Dyna(env: gym.Env | None = None, **settings: Any) -> Any:
     return agent_class(RECOMMENDED, observed)(env, **settings)
 
 
-def load(path: PathLike, env: gym.Env | None = None, **own_parts: Any) -> Any:
+def load(path: PathLike, env: gym.Env | None = None, **arguments: Any) -> Any:
     """Open a saved agent, or the agent in a run folder. It needs `env` only to go on learning."""
     if Path(path).is_dir():
         path = Path(path, SAVE_NAME)
     header, arrays = unpack(path)
-    try:
-        return agent_class(header["agent"]).restore(header, arrays, env, **own_parts)
-    except DynaloopError:
-        raise
-    except (AssertionError, AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
-        raise damaged(path, error) from error
+    with reading(path):
+        return agent_class(header["agent"]).restore(header, arrays, env, **arguments)

@@ -1,11 +1,16 @@
 """Running a recipe."""
 
+from functools import cache
+from importlib.metadata import version
+
 from dynaloop.core.contracts import Progress, no_progress
 from dynaloop.core.settings import Settings
 from dynaloop.experiments.recipe import kind_module, kind_of
 from dynaloop.experiments.result import Result
 
 RESULT_FORMAT = 1
+
+library_version = cache(version)
 
 
 def run_recipe(recipe: Settings, progress: Progress = no_progress) -> Result:

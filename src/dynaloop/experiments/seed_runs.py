@@ -19,6 +19,8 @@ class SeedRun:
     index: int
     budget: Budget = field(default_factory=Budget)
     bins: np.ndarray | None = None
+    milestones: np.ndarray | None = None
+    cut_episodes: int = 0  # by resuming inside them
     settings: dict[str, Any] | None = None
     save: bytes | None = None
     picture: dict[str, Any] | None = None

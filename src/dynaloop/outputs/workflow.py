@@ -7,10 +7,11 @@ from typing import Any
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.settings import Settings
 from dynaloop.core.store import PathLike, write_atomically
+from dynaloop.experiments.folders import new_run_folder
 from dynaloop.experiments.logs.recipes import fit_recipe, improve_recipe, verdict_recipe
 from dynaloop.experiments.result import Result
 from dynaloop.experiments.run import run_recipe
-from dynaloop.experiments.store import new_run_folder, run_files
+from dynaloop.experiments.store import run_files
 from dynaloop.outputs.page import page_for
 
 

@@ -1,26 +1,26 @@
 """The public face of every tabular agent."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self, cast
 
 import gymnasium as gym
 import numpy as np
 
-from dynaloop.core import spaces, store
-from dynaloop.core.agent_setup import chosen_seed, no_environment, spaces_of
+from dynaloop.core import store
+from dynaloop.core.agent import Arrays, BaseAgent
 from dynaloop.core.budget import Budget
-from dynaloop.core.contracts import Episodes, Progress, no_progress
+from dynaloop.core.contracts import Episodes
+from dynaloop.core.driver import Goal
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.mdp import MDP
 from dynaloop.core.seeds import derive_seed
 from dynaloop.core.settings import whole_number
-from dynaloop.core.signals import checked_reward, require_single_env
+from dynaloop.core.signals import checked_reward
 from dynaloop.core.spaces import Codec
-from dynaloop.core.table_env import NEVER
 from dynaloop.tabular import kernels, saving, tables
 from dynaloop.tabular.beliefs import LearnedModel, require_small
 from dynaloop.tabular.custom import CustomPlanner
-from dynaloop.tabular.drivers import Driver, Step
+from dynaloop.tabular.drivers import Step, TabularDriver
 from dynaloop.tabular.memory import Memory
 from dynaloop.tabular.predictor import Predictor
 from dynaloop.tabular.settings import TabularSettings
@@ -29,20 +29,22 @@ _STRUCTURE = ("model", "search_control", "expected", "initial_value")
 _PLANNING_SLICE = 100_000
 
 
-class TabularAgent:
+class TabularAgent(BaseAgent):
     """Learns in a world whose observations and actions are discrete.
 
     Args:
         env: Where `learn` acts. For a loop of your own, the two spaces are enough.
         seed: The same seed gives the same run. By default one is drawn, and kept in `seed`.
         given_model: An `MDP` to plan with, in place of a learned one.
+        tensorboard_log: A folder for TensorBoard's logs of `learn`.
         settings: The fields of this agent's `Settings`.
     """
 
-    name: ClassVar[str]
     Settings: ClassVar[type[TabularSettings]]
-    usual_steps = 50_000  # what `dynaloop train` spends unless told
+    usual_steps = 50_000
     usual_episodes = 200
+    key_order_matters = False
+    part_names, parts_have_state = ("model", "search_control"), True
 
     def __init__(
         self,
@@ -52,21 +54,20 @@ class TabularAgent:
         observation_space: gym.Space | None = None,
         action_space: gym.Space | None = None,
         given_model: MDP | None = None,
+        tensorboard_log: store.PathLike | None = None,
         **settings: Any,
     ) -> None:
-        observation_space, action_space = spaces_of(env, observation_space, action_space)
-        self.env, self.observation_space, self.action_space = env, observation_space, action_space
-        self.seed = chosen_seed(seed)
-        self._own_parts = {
+        super().__init__(env, seed, observation_space, action_space, tensorboard_log)
+        self.own_parts = {
             part: settings.pop(part)
-            for part in ("model", "search_control")
-            if part in self.Settings.model_fields and not isinstance(settings.get(part, ""), str)
+            for part in self.part_names
+            if part in self.Settings.model_fields and not isinstance(settings.get(part), str | None)
         }
         self._settings = self.Settings.checked(settings)
         self._model_is_given = given_model is not None
         self.memory = Memory(
-            Codec(observation_space, "observation"),
-            Codec(action_space, "action"),
+            Codec(self.observation_space, "observation"),
+            Codec(self.action_space, "action"),
             self._parameters(self._settings) | {"random": derive_seed(self.seed, "agent")},
         )
         if given_model is not None:
@@ -74,8 +75,8 @@ class TabularAgent:
         self._step: Step = self._planner()
         self._budget = Budget()
         self._predictor = Predictor(self.memory, self.seed)
-        use_masks = self._settings.action_masks
-        self._driver = None if env is None else Driver(env, self.memory, self.seed, use_masks)
+        masks = self._settings.action_masks
+        self._driver = None if env is None else TabularDriver(env, self.memory, self.seed, masks)
 
     def _parameters(self, settings: TabularSettings) -> dict[str, Any]:
         parameters = settings.parameters()
@@ -86,15 +87,15 @@ class TabularAgent:
                     "learns nothing. Use another search_control, or dynaloop.solve(model, gamma)."
                 )
             parameters |= {"model": tables.GIVEN, "direct": not parameters.get("expected", False)}
-        if self._own_parts:
+        if self.own_parts:
             if parameters["search_control"] != tables.UNIFORM and "search_control" not in (
-                self._own_parts
+                self.own_parts
             ):
                 raise DynaloopError(
                     "Only uniform search control can work with your own model. "
                     "Use it, or pass your own search_control too."
                 )
-            if "model" in self._own_parts and parameters.get("planning_kappa"):
+            if "model" in self.own_parts and parameters.get("planning_kappa"):
                 raise DynaloopError(
                     "Your own model's rewards get no bonus in planning. Use bonus='acting'."
                 )
@@ -102,9 +103,9 @@ class TabularAgent:
         return parameters
 
     def _planner(self) -> Step:
-        if not self._own_parts:
+        if not self.own_parts:
             return kernels.observe_then_act
-        parts = self._own_parts
+        parts = self.own_parts
         updates = self._settings.parameters()["planning_steps"]
         return CustomPlanner(self.memory, parts.get("model"), parts.get("search_control"), updates)
 
@@ -136,29 +137,20 @@ class TabularAgent:
         return self._budget
 
     @property
-    def episodes(self) -> Episodes:
-        log = self.memory.tables.episodes[: self.memory.count("episodes")]
+    def episode_count(self) -> int:
+        return self.memory.count("episodes")
+
+    def episodes_from(self, first: int) -> Episodes:
+        log = self.memory.tables.episodes[first : self.episode_count]
         return Episodes(log["end_step"].copy(), log["length"].copy(), log["total_reward"].copy())
 
-    def learn(
-        self,
-        total_timesteps: int,
-        *,
-        episodes: int | None = None,
-        progress: Progress = no_progress,
-    ) -> Self:
-        """Take exactly this many more real steps, or fewer if `episodes` more end first."""
-        steps = whole_number("total_timesteps", total_timesteps)
-        episodes = NEVER if episodes is None else whole_number("episodes", episodes)
-        if self._driver is None:
-            raise no_environment()
-        self._driver.learn(steps, episodes, self._step, progress)
-        return self
+    def advance(self, goal: Goal, report: Callable[[], None]) -> None:
+        cast(TabularDriver, self.driver).run(goal, self._step, report)
 
     def plan(self, updates: int) -> Self:
         """Make this many planning updates without taking a real step."""
         left, memory = whole_number("updates", updates), self.memory
-        if self._own_parts or not memory.count("tried"):
+        if self.own_parts or not memory.count("tried"):
             raise DynaloopError(
                 "plan() needs a built-in model that knows something. Call learn() or observe() "
                 "first, or pass given_model."
@@ -262,51 +254,21 @@ class TabularAgent:
         require_small(self.memory, what, instead)
         return self.memory.all_rows()
 
-    def to_bytes(self) -> bytes:
+    def _contents(self) -> tuple[dict[str, Any], Arrays]:
         header = {
-            "agent": self.name,
-            "seed": self.seed,
-            "settings": self._settings.model_dump(),
-            "observation_space": spaces.describe(self.observation_space),
-            "action_space": spaces.describe(self.action_space),
             "evaluation_steps": self._budget.evaluation,
             "model_is_given": self._model_is_given,
-            "own_parts": sorted(self._own_parts),
+            "own_parts": sorted(self.own_parts),
         }
-        return store.pack(header, saving.to_arrays(self.memory))
+        return header, saving.to_arrays(self.memory)
 
-    def save(self, path: store.PathLike) -> None:
-        """Write the agent to one file, at exactly this path."""
-        store.write_atomically(path, self.to_bytes())
-
-    @classmethod
-    def restore(
-        cls,
-        header: Mapping[str, Any],
-        arrays: Mapping[str, np.ndarray],
-        env: gym.Env | None,
-        **own_parts: Any,
-    ) -> Self:
-        """The agent that `to_bytes` packed. Use `dynaloop.load`."""
-        saved = {role: header[role] for role in ("observation_space", "action_space")}
-        if env is not None:
-            require_single_env(env)
-            for role, description in saved.items():
-                space = getattr(env, role)
-                if not spaces.is_discrete(space) or spaces.describe(space) != description:
-                    raise DynaloopError(
-                        f"The save is for the {role} {spaces.rebuild(description)}, but this "
-                        f"environment has {space}. Load it with the environment it was trained in."
-                    )
-            if missing := set(header["own_parts"]) - set(own_parts):
-                raise DynaloopError(
-                    f"The agent planned with your own {' and '.join(sorted(missing))}, and code is "
-                    "never saved. Pass it to load() again by that name, or leave out env."
-                )
-        rebuilt: dict[str, Any] = {role: spaces.rebuild(saved[role]) for role in saved}
-        agent = cls(env, seed=header["seed"], **rebuilt, **(header["settings"] | own_parts))
-        agent._model_is_given = bool(header["model_is_given"])
-        agent.memory.set_parameters(agent._parameters(agent._settings))
-        agent._budget.evaluation = int(header["evaluation_steps"])
-        saving.restore(agent.memory, arrays)
-        return agent
+    def _fill(self, header: Mapping[str, Any], arrays: Arrays) -> None:
+        if self.env is not None and (missing := set(header["own_parts"]) - set(self.own_parts)):
+            raise DynaloopError(
+                f"The agent planned with your own {' and '.join(sorted(missing))}, and code is "
+                "never saved. Pass it to load() again by that name, or leave out env."
+            )
+        self._model_is_given = bool(header["model_is_given"])
+        self.memory.set_parameters(self._parameters(self._settings))
+        self._budget.evaluation = int(header["evaluation_steps"])
+        saving.restore(self.memory, arrays)

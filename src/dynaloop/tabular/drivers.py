@@ -10,15 +10,14 @@ from typing import Any
 import gymnasium as gym
 
 from dynaloop.core.compiled import undispatched
-from dynaloop.core.contracts import Progress
-from dynaloop.core.custody import fingerprint, take_custody, time_limit, time_limits
-from dynaloop.core.seeds import derive_seed
-from dynaloop.core.signals import checked_reward, mask_reader
-from dynaloop.core.table_env import NEVER, TableEnv, as_table
+from dynaloop.core.contracts import NEVER
+from dynaloop.core.custody import take_custody, time_limit, time_limits
+from dynaloop.core.driver import SLICE_SECONDS, Driver, Goal
+from dynaloop.core.signals import checked_reward
+from dynaloop.core.table_env import TableEnv, as_table
 from dynaloop.tabular import kernels
 from dynaloop.tabular.memory import Memory
 
-SLICE_SECONDS = 0.02  # slices grow to about this, so that Ctrl-C and progress are never far off
 PYTHON_SLICE_STEPS = 256
 LARGE_WORLD = 2000
 
@@ -26,42 +25,52 @@ Step = Callable[..., int]
 """`kernels.observe_then_act`, or a stand-in with its signature."""
 
 
-class Driver:
-    """Runs one agent in one environment, and remembers where the episode stands."""
-
+class TabularDriver(Driver):
     def __init__(self, env: gym.Env, memory: Memory, seed: int, use_masks: bool) -> None:
-        self.env, self.memory, self.seed = env, memory, seed
-        self.read_mask = mask_reader(env) if use_masks else lambda info: None
-        self.row = 0  # where the Python driver is; 0 between episodes
-        self.elapsed = -1  # how far the compiled driver is; -1 between episodes
+        super().__init__(env, seed)
+        self.memory = memory
+        if not use_masks:
+            self.read_mask = lambda info: None
+        self.row = 0  # where the agent is; 0 between episodes
         self._fast_step: Step | None = None
-        self._left_as: list[Any] | None = None
+        self._since_pause = 0  # steps since a slice last ended with an episode
+        # A built-in world is seeded once: its random numbers are part of its saved state.
+        self._seeds_each_reset = not isinstance(env.unwrapped, TableEnv)
 
-    def learn(self, steps: int, episodes: int, step: Step, progress: Progress) -> None:
+    @property
+    def episode_length(self) -> int:
+        return self.memory.count("episode_length")
+
+    def _position(self) -> int:
+        return self.row
+
+    def _return_to(self, position: Any) -> None:
+        if not 0 <= position < self.memory.count("states"):
+            raise ValueError("its position is not among its states")
+        self.row = int(position)
+
+    def run(self, goal: Goal, step: Step, report: Callable[[], None]) -> None:
         memory = self.memory
-        first_step = memory.count("real")
-        last_step = min(first_step + steps, NEVER)
-        last_episode = min(memory.count("episodes") + episodes, NEVER)
         compilable = step is kernels.observe_then_act and type(memory.rows) is not dict
-        world = as_table(self.env) if compilable else None
+        world = as_table(self.env) if compilable and not goal.watched else None
         if world is not None and world.mdp[:2] != (memory.states.size, memory.actions.size):
             world = None  # its spaces were redeclared, and only the Python driver checks them
-        if steps and episodes and self._left_as != fingerprint(self.env):
-            self._start_afresh()
         size = max(1, 200_000 // self._work_per_step()) if world else 1
-        while (done := memory.count("real")) < last_step and memory.count(
-            "episodes"
-        ) < last_episode:
-            self._left_as = None  # if this slice is cut short, the episode's state is unknown
-            began, until = perf_counter(), min(done + size, last_step)
+        while (done := memory.count("real")) < goal.step and (
+            memory.count("episodes") < goal.episode
+        ):
+            undisturbed, self._left_as = self._left_as == self._fingerprint(), None
+            if not undisturbed:
+                self._start_afresh()
+            began, until = perf_counter(), min(done + size, goal.step)
             if world is not None:
-                self._run_compiled(world, until, last_episode)
+                self._run_compiled(world, until, goal.episode)
             else:
-                self._run_in_python(step, min(until - done, PYTHON_SLICE_STEPS), last_episode)
+                self._run_in_python(step, min(until - done, PYTHON_SLICE_STEPS), goal.episode)
             seconds, taken = perf_counter() - began, memory.count("real") - done
             size = max(1, min(4 * size, int(taken * SLICE_SECONDS / max(seconds, 1e-9))))
-            self._left_as = fingerprint(self.env)
-            progress(done + taken - first_step, steps)
+            self._left_as = self._fingerprint()
+            report()
 
     def _work_per_step(self) -> int:
         count = self.memory.count
@@ -69,27 +78,28 @@ class Driver:
         return count("planning_steps") + searched
 
     def _start_afresh(self) -> None:
-        """Begin an episode. The seed differs each time, so that no luck is replayed."""
+        """Abandon any episode under way, and begin one."""
         take_custody(self.env)
         self.memory.set_parameters({"episode_length": 0, "episode_return": 0.0})
         self.memory.reserve(1)
-        self.row = self._reset(derive_seed(self.seed, "world", self.memory.count("real")))
-        self.elapsed = 0
+        self.row = self._reset(self.memory.count("real"), seeded=True)
 
-    def _reset(self, seed: int | None) -> int:
-        observation, info = self.env.reset(seed=seed)
+    def _reset(self, real_steps: int, seeded: bool) -> int:
+        observation, info = self.env.reset(seed=self._episode_seed(real_steps) if seeded else None)
         return self.memory.enter(self.memory.states.encode(observation), self.read_mask(info))
 
     def _run_compiled(self, world: TableEnv, last_step: int, last_episode: int) -> None:
         memory, limit = self.memory, time_limit(self.env) or NEVER
+        wrappers = time_limits(self.env)
+        elapsed = max((w._elapsed_steps for w in wrappers), default=0) if self.row else -1
         while memory.count("real") < last_step and memory.count("episodes") < last_episode:
             if memory.count("states") > LARGE_WORLD:  # room for it all, which spares later copies
                 outcomes = len(world.mdp.next_state) + 2 * memory.actions.size
                 memory.grow(states=world.mdp.n_states + 3, outcomes=outcomes)
             memory.reserve(1)
-            if self.elapsed < 0:
+            if elapsed < 0:
                 world.change_if_due()
-            self.elapsed = kernels.run_in_table(
+            elapsed = kernels.run_in_table(
                 memory.tables,
                 memory.queue,
                 memory.tree,
@@ -97,12 +107,13 @@ class Driver:
                 world.mdp,
                 world.position,
                 limit,
-                self.elapsed,
+                elapsed,
                 last_step,
                 last_episode,
             )
-        for wrapper in time_limits(self.env):
-            wrapper._elapsed_steps = max(self.elapsed, 0)
+        self.row = memory.find(world.position["state"].item()) if elapsed >= 0 else 0
+        for wrapper in wrappers:
+            wrapper._elapsed_steps = max(elapsed, 0)
 
     def _run_in_python(self, step: Step, steps: int, last_episode: int) -> None:
         memory = self.memory
@@ -115,12 +126,15 @@ class Driver:
         encode, decode = memory.states.encode, memory.actions.decode
         real, episodes = memory.count("real"), memory.count("episodes")
         last_step, row, action = real + steps, self.row, -1
+        # Checkpoints need slices that end with an episode, so one that is half done ends there.
+        pause_from = real + steps // 2 - self._since_pause
         try:
             while real < last_step and episodes < last_episode:
                 if action < 0:
-                    row = row or self._reset(None)
+                    row = row or self._reset(real, self._seeds_each_reset)
                     action = step(t, queue, tree, 0, 0, 0.0, row, False, False, True)
-                observation, reward, terminated, truncated, info = env_step(decode(action))
+                chosen = decode(action)
+                observation, reward, terminated, truncated, info = answer = env_step(chosen)
                 real += 1
                 reward, terminated = checked_reward(reward), bool(terminated)
                 next_row = enter(encode(observation), None if terminated else read_mask(info))
@@ -131,6 +145,9 @@ class Driver:
                 )
                 row = 0 if ends else next_row
                 episodes += ends
+                if ends and real >= pause_from:
+                    break
         finally:
             memory.tables.run["real"] = real  # a step that was refused was still taken
-        self.row = row
+        self.row, self.last_step = row, (chosen, *answer)
+        self._since_pause = self._since_pause + steps if row else 0

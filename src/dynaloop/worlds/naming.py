@@ -67,6 +67,15 @@ def _maker(name: str) -> Callable[..., Any]:
     return lambda **arguments: gym.make(name, **{"disable_env_checker": True, **arguments})
 
 
+def source_of(name: str) -> bytes | None:
+    """The file that defines an environment named as the user's own code."""
+    if ":" not in name:
+        return None
+    maker = _maker(name)
+    path = getattr(sys.modules.get(getattr(maker, "__module__", "")), "__file__", None)
+    return None if path is None else Path(path).read_bytes()
+
+
 def make_env(name: str, arguments: Mapping[str, Any]) -> gym.Env:
     maker = _maker(name)
     try:

@@ -1,6 +1,6 @@
 """`NeuralDyna`, the agent for worlds whose observations are continuous."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import gymnasium as gym
@@ -10,18 +10,19 @@ from numpy.typing import ArrayLike
 from dynaloop.control.neural import saving
 from dynaloop.control.neural.acting import Actor
 from dynaloop.control.neural.beliefs import LearnedModel
-from dynaloop.control.neural.driver import Driver
+from dynaloop.control.neural.driver import NeuralDriver
 from dynaloop.control.neural.exploration import Noise
 from dynaloop.control.neural.known import checked_function
 from dynaloop.control.neural.learner import Learner, Round, learn_round
 from dynaloop.control.neural.learning_round import batches_seeds
 from dynaloop.control.neural.settings import NeuralSettings
-from dynaloop.control.neural.spaces import Actions, Observations, rebuild
+from dynaloop.control.neural.spaces import Actions, Observations
 from dynaloop.control.neural.state import KnownFunction
 from dynaloop.core import store
-from dynaloop.core.agent_setup import chosen_seed, no_environment, spaces_of
+from dynaloop.core.agent import Arrays, BaseAgent
 from dynaloop.core.budget import Budget
 from dynaloop.core.contracts import Episodes, Progress, no_progress
+from dynaloop.core.driver import Goal
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.seeds import derive_seed
 from dynaloop.core.settings import whole_number
@@ -29,7 +30,7 @@ from dynaloop.core.signals import checked_reward
 from dynaloop.data.transitions import Transitions, finite_array
 
 
-class NeuralDyna:
+class NeuralDyna(BaseAgent):
     """Learns an ensemble model of the world, and improves a neural policy in it.
 
     Args:
@@ -38,13 +39,16 @@ class NeuralDyna:
         reward: A known `reward(observation, action, next_observation)` in `jax.numpy`, used in
             place of the learned one.
         termination: Likewise, whether that step ends the episode.
+        tensorboard_log: A folder for TensorBoard's logs of `learn`.
         settings: The fields of `NeuralSettings`.
     """
 
     name = "neural-dyna"
     Settings = NeuralSettings
-    usual_steps = 2000  # what `dynaloop train` spends unless told
+    usual_steps = 2000
     usual_episodes = 30
+    key_order_matters = True
+    part_names, parts_have_state = ("reward", "termination"), False
     batches_seeds = staticmethod(batches_seeds)
 
     def __init__(
@@ -56,22 +60,23 @@ class NeuralDyna:
         action_space: gym.Space | None = None,
         reward: KnownFunction | None = None,
         termination: KnownFunction | None = None,
+        tensorboard_log: store.PathLike | None = None,
         **settings: Any,
     ) -> None:
-        observation_space, action_space = spaces_of(env, observation_space, action_space)
-        self.env, self.observation_space, self.action_space = env, observation_space, action_space
-        self.seed = chosen_seed(seed)
-        self.settings = NeuralSettings.checked(settings)
-        spaces = Observations(observation_space), Actions(action_space)
+        super().__init__(env, seed, observation_space, action_space, tensorboard_log)
+        checked = NeuralSettings.checked(settings)
+        spaces = Observations(self.observation_space), Actions(self.action_space)
+        functions = {"reward": reward, "termination": termination}
+        self.own_parts = {name: part for name, part in functions.items() if part is not None}
         known = [
             None if function is None else checked_function(name, function, *spaces)
-            for name, function in (("reward", reward), ("termination", termination))
+            for name, function in functions.items()
         ]
-        self.learner = Learner(*spaces, self.settings, self.seed, *known)
+        self.learner = Learner(*spaces, checked, self.seed, *known)
         self.noise = Noise(spaces[0].size, spaces[1].size, derive_seed(self.seed, "exploration"))
         self._explorer, self._predictor = Actor(self.learner), Actor(self.learner)
         self._predict_rng = np.random.default_rng(derive_seed(self.seed, "predict"))
-        self._driver = None if env is None else Driver(env, self.learner, self.seed)
+        self._driver = None if env is None else NeuralDriver(env, self.learner, self.seed)
 
     def __repr__(self) -> str:
         changed = self.settings.model_dump(exclude_defaults=True)
@@ -83,8 +88,20 @@ class NeuralDyna:
         return self.learner.budget
 
     @property
-    def episodes(self) -> Episodes:
-        return self.learner.experience.episodes()
+    def settings(self) -> NeuralSettings:
+        return self.learner.settings
+
+    @property
+    def episode_count(self) -> int:
+        return len(self.learner.experience.finished)
+
+    def episodes_from(self, first: int) -> Episodes:
+        return Episodes(*(column[first:] for column in self.learner.experience.episodes()))
+
+    def findings(self, first: int) -> list[tuple[int, dict[str, float]]]:
+        tags = ("imagined_return", "model_error", "critic_error")
+        newest = self.learner.rounds[first:]
+        return [(one.step, {f"train/{t}": getattr(one, t) for t in tags}) for one in newest]
 
     @property
     def rounds(self) -> list[Round]:
@@ -96,26 +113,8 @@ class NeuralDyna:
         """The model as it is now. Further learning leaves it unchanged."""
         return LearnedModel(self.learner)
 
-    def learn(
-        self,
-        total_timesteps: int,
-        *,
-        episodes: int | None = None,
-        progress: Progress = no_progress,
-    ) -> Self:
-        """Take exactly this many more real steps, or fewer if `episodes` more end first."""
-        steps = whole_number("total_timesteps", total_timesteps)
-        if episodes is None:
-            self.learn_together([self], steps, progress=progress)
-            return self
-        ended = self.learner.experience.finished
-        last = len(ended) + whole_number("episodes", episodes)
-        for done in range(steps):
-            if len(ended) >= last:
-                break
-            self.learn_together([self], 1)
-            progress(done + 1, steps)
-        return self
+    def advance(self, goal: Goal, report: Callable[[], None]) -> None:
+        self.advance_together([self], [goal], report)
 
     @staticmethod
     def learn_together(
@@ -126,23 +125,34 @@ class NeuralDyna:
         On a GPU, agents of the same shape share each compiled call, so seeds are nearly free.
         """
         steps = whole_number("total_timesteps", total_timesteps)
-        drivers = [agent._driver for agent in agents if agent._driver is not None]
-        if len(drivers) < len(agents):
-            raise no_environment()
+        goals = [Goal(agent.budget.real + steps) for agent in agents]
+        first = sum(agent.budget.real for agent in agents)
+
+        def report() -> None:
+            progress(sum(agent.budget.real for agent in agents) - first, steps * len(agents))
+
+        NeuralDyna.advance_together(agents, goals, report)
+
+    @staticmethod
+    def advance_together(
+        agents: Sequence["NeuralDyna"], goals: Sequence[Goal], report: Callable[[], None]
+    ) -> None:
+        """Each agent acts until its next round is due, and then all have their round at once."""
+        drivers: list[Any] = [agent.driver for agent in agents]
         if len({id(driver.env.unwrapped) for driver in drivers}) < len(drivers):
             raise DynaloopError("Two of the agents share an environment. Make one for each.")
-        learners, done = [agent.learner for agent in agents], 0
+        learners = [agent.learner for agent in agents]
         for learner in learners:
             learner.require_functions()
-        while learners:
+        while True:
             learn_round([learner for learner in learners if not learner.steps_until_round()])
-            progress(done, steps)
-            if done == steps:
+            report()
+            if all(map(Goal.reached_by, goals, agents)):
                 return
-            count = min(steps - done, *(learner.steps_until_round() for learner in learners))
-            for agent, driver in zip(agents, drivers, strict=True):
-                driver.run(count, agent._explore)
-            done += count
+            for agent, driver, goal in zip(agents, drivers, goals, strict=True):
+                while (room := agent.learner.steps_until_round()) and not goal.reached_by(agent):
+                    driver.run(min(room, goal.step - agent.budget.real), agent._explore)
+                    report()
 
     def _explore(self, state: np.ndarray, mask: Any) -> Any:
         if self.learner.experience.between_episodes:
@@ -161,12 +171,14 @@ class NeuralDyna:
         next_observation: Any,
         terminated: bool,
         truncated: bool,
+        next_action_mask: Any = None,
         *,
         learn: bool = True,
     ) -> None:
         """Record one real step. When a learning round is due, run it, which takes a moment.
 
-        A rig that cannot wait passes `learn=False`, and calls `plan()` between episodes.
+        A rig that cannot wait passes `learn=False`, and calls `plan()` between episodes. Planning
+        knows no masks, so `next_action_mask` only lets one loop serve both engines.
         """
         learner, flat = self.learner, self.learner.observations.flat
         step = flat(observation), learner.actions.from_world(action), checked_reward(reward)
@@ -229,25 +241,8 @@ class NeuralDyna:
         actions = self._predictor.choose(policy or None, rows, noise, action_masks)
         return actions if batched else actions[0], state
 
-    def to_bytes(self) -> bytes:
-        header, arrays = saving.pack(self.learner, self.noise)
-        return store.pack({"agent": self.name, **header}, arrays)
+    def _contents(self) -> tuple[dict[str, Any], Arrays]:
+        return saving.pack(self.learner, self.noise)
 
-    def save(self, path: store.PathLike) -> None:
-        """Write the agent to one file, at exactly this path."""
-        store.write_atomically(path, self.to_bytes())
-
-    @classmethod
-    def restore(
-        cls,
-        header: Mapping[str, Any],
-        arrays: Mapping[str, np.ndarray],
-        env: gym.Env | None,
-        **functions: Any,
-    ) -> Self:
-        """The agent that `to_bytes` packed. Use `dynaloop.load`."""
-        saving.check_fit(header, env, functions)
-        spaces: dict[str, Any] = {role: rebuild(header[role]) for role in saving.SPACES}
-        agent = cls(env, seed=header["seed"], **spaces, **functions, **header["settings"])
-        saving.unpack(header, arrays, agent.learner, agent.noise)
-        return agent
+    def _fill(self, header: Mapping[str, Any], arrays: Arrays) -> None:
+        saving.unpack(header, arrays, self.learner, self.noise)

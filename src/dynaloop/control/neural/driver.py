@@ -1,45 +1,61 @@
-"""Stepping a Gymnasium environment for an agent."""
+"""Stepping a Gymnasium environment for a neural agent."""
 
 from collections.abc import Callable
+from time import perf_counter
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from dynaloop.control.neural.learner import Learner
-from dynaloop.core.custody import fingerprint, take_custody, time_limit
-from dynaloop.core.seeds import derive_seed
-from dynaloop.core.signals import checked_reward, mask_reader
+from dynaloop.core.custody import take_custody, time_limit
+from dynaloop.core.driver import SLICE_SECONDS, Driver
+from dynaloop.core.signals import checked_reward
 
 
-class Driver:
-    """Runs one agent in one environment, and remembers where the episode stands."""
-
+class NeuralDriver(Driver):
     def __init__(self, env: gym.Env, learner: Learner, seed: int) -> None:
-        self.env, self.learner, self.seed = env, learner, seed
+        super().__init__(env, seed)
+        self.learner = learner
         learner.episode_limit = time_limit(env)
-        self._read_mask = mask_reader(env)
         self._state, self._mask = np.zeros(0), None
-        self._left_as: list[Any] | None = None
+
+    @property
+    def episode_length(self) -> int:
+        experience = self.learner.experience
+        return 0 if experience.between_episodes else experience.count - experience.episode_start
+
+    def _position(self) -> Any:
+        return [self._state, self._mask]
+
+    def _return_to(self, position: Any) -> None:
+        self._state, self._mask = np.array(position[0], float), position[1]
+
+    def _fingerprint(self) -> list[Any]:
+        return [self.learner.experience.count, *super()._fingerprint()]
 
     def run(self, steps: int, act: Callable[[np.ndarray, Any], Any]) -> None:
-        env, learner = self.env, self.learner
+        """Take up to this many steps: fewer if the episode ends, or if they are slow."""
+        env, learner, pause_at = self.env, self.learner, perf_counter() + SLICE_SECONDS
         experience, budget = learner.experience, learner.budget
-        if self._left_as != [experience.count, *fingerprint(env)]:
+        if self._left_as != self._fingerprint():
             take_custody(env)
             experience.between_episodes = True
-        self._left_as = None  # if these steps are cut short, the episode's state is unknown
+        self._left_as = None
+        if experience.between_episodes:
+            self._arrive(*env.reset(seed=self._episode_seed(budget.real)))
         for _ in range(steps):
-            if experience.between_episodes:
-                self._arrive(*env.reset(seed=derive_seed(self.seed, "world", budget.real)))
             state, action = self._state, act(self._state, self._mask)
             applied = learner.actions.from_world(action)
-            observation, reward, terminated, truncated, info = env.step(action)
+            observation, reward, terminated, truncated, info = answer = env.step(action)
             budget.real += 1  # a step that is refused below was still taken
+            self.last_step = (action, *answer)
             self._arrive(observation, info)
             outcome = checked_reward(reward), self._state, bool(terminated), bool(truncated)
             experience.add(state, applied, *outcome)
-        self._left_as = [experience.count, *fingerprint(env)]
+            if experience.between_episodes or perf_counter() > pause_at:
+                break
+        self._left_as = self._fingerprint()
 
     def _arrive(self, observation: Any, info: dict[str, Any]) -> None:
-        self._state, self._mask = self.learner.observations.flat(observation), self._read_mask(info)
+        self._state, self._mask = self.learner.observations.flat(observation), self.read_mask(info)

@@ -4,18 +4,13 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-import gymnasium as gym
 import jax
 import numpy as np
 
 from dynaloop.control.neural.exploration import Noise
 from dynaloop.control.neural.learner import Learner, Round
-from dynaloop.control.neural.spaces import Actions, Observations, describe, rebuild
 from dynaloop.core.budget import Budget
-from dynaloop.core.errors import DynaloopError
-from dynaloop.core.signals import require_single_env
 
-SPACES = ("observation_space", "action_space")
 _EXPERIENCE = ("earlier", "between_episodes", "episode_start")
 _LEARNER = ("curious", "learned_from", "episode_limit")
 
@@ -24,10 +19,6 @@ def pack(learner: Learner, noise: Noise) -> tuple[dict[str, Any], dict[str, np.n
     design, experience = learner.design, learner.experience
     functions = {"reward": design.known_reward, "termination": design.known_termination}
     header = {
-        "seed": learner.seed,
-        "settings": learner.settings.model_dump(),
-        "observation_space": describe(learner.observations.space),
-        "action_space": describe(learner.actions.space),
         "functions": [name for name, f in functions.items() if f or name in learner.missing],
         "budget": asdict(learner.budget),
         "rounds": learner.rounds,
@@ -44,22 +35,6 @@ def pack(learner: Learner, noise: Noise) -> tuple[dict[str, Any], dict[str, np.n
     for path, array in jax.tree.leaves_with_path(learner.knowledge):
         arrays[f"knowledge{jax.tree_util.keystr(path)}"] = np.asarray(array)
     return header, arrays
-
-
-def check_fit(header: Mapping[str, Any], env: gym.Env | None, functions: Mapping[str, Any]) -> None:
-    """Refuse to go on learning in another kind of world, or without the user's functions."""
-    if extra := functions.keys() - {"reward", "termination"}:
-        raise DynaloopError(f"load() does not take {min(extra)}. Give reward or termination only.")
-    if env is None:
-        return
-    require_single_env(env)
-    Observations(env.observation_space), Actions(env.action_space)
-    for role in SPACES:
-        if describe(space := getattr(env, role)) != header[role]:
-            raise DynaloopError(
-                f"The save is for the {role} {rebuild(header[role])}, but this environment has "
-                f"{space}. Load it with the environment it was trained in."
-            )
 
 
 def unpack(

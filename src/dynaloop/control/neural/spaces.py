@@ -1,6 +1,6 @@
 """Between a world's spaces and the learner's flat vectors."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -158,36 +158,3 @@ class Actions:
                 "Give the action that was really applied, or widen the space."
             )
         return row
-
-
-def describe(space: Any) -> dict[str, Any]:
-    """A space as JSON. Bounds are text, since JSON has no infinity."""
-    if isinstance(space, spaces.Dict):
-        return {"dict": [[key, describe(part)] for key, part in space.items()]}
-    if isinstance(space, spaces.Tuple):
-        return {"tuple": [describe(part) for part in space]}
-    if isinstance(space, spaces.Discrete):
-        return {"discrete": [int(space.n), int(space.start)]}
-    if isinstance(space, spaces.MultiDiscrete):
-        return {"multi_discrete": [space.nvec.tolist(), space.start.tolist()]}
-    if isinstance(space, spaces.MultiBinary):
-        return {"multi_binary": np.asarray(space.n).tolist()}
-    bounds = [bound.astype(float).astype(str).tolist() for bound in (space.low, space.high)]
-    return {"box": [*bounds, space.dtype.name]}
-
-
-def rebuild(description: Mapping[str, Any]) -> gym.Space:
-    """The inverse of `describe`."""
-    ((kind, value),) = description.items()
-    if kind == "dict":
-        return spaces.Dict([(key, rebuild(part)) for key, part in value])
-    if kind == "tuple":
-        return spaces.Tuple([rebuild(part) for part in value])
-    if kind == "discrete":
-        return spaces.Discrete(value[0], start=value[1])
-    if kind == "multi_discrete":
-        return spaces.MultiDiscrete(value[0], start=value[1])
-    if kind == "multi_binary":
-        return spaces.MultiBinary(value)
-    low, high = (np.array(bound, dtype=float).astype(value[2]) for bound in value[:2])
-    return spaces.Box(low, high, dtype=value[2])

@@ -14,8 +14,8 @@ from dynaloop.core.errors import DynaloopError
 from dynaloop.core.solver import solve
 from dynaloop.evaluate.intervals import estimate
 from dynaloop.evaluate.measure import evaluate
+from dynaloop.experiments.checkpoints import run_jobs_once
 from dynaloop.experiments.contest import Contest
-from dynaloop.experiments.parallel import run_jobs
 from dynaloop.experiments.result import Result
 from dynaloop.worlds.maze import Maze
 from dynaloop.worlds.naming import make_env
@@ -58,7 +58,7 @@ def run(recipe: Recipe, progress: Progress) -> Result:
         return agent.budget, direct_updates + agent.budget.imagined, short
 
     jobs = list(product(entrants, recipe.scales, range(recipe.seeds)))
-    outputs = iter(run_jobs(until_short, jobs, progress, recipe.threads))
+    outputs = iter(run_jobs_once(until_short, jobs, progress, recipe.threads))
     agents: dict[str, Any] = {}
     for label in entrants:
         runs = [[next(outputs) for _ in range(recipe.seeds)] for _ in recipe.scales]

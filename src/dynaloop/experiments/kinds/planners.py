@@ -14,9 +14,9 @@ from dynaloop.core.budget import Budget
 from dynaloop.core.contracts import Progress
 from dynaloop.core.errors import DynaloopError
 from dynaloop.evaluate.exact import Yardstick
+from dynaloop.experiments.checkpoints import run_jobs_once
 from dynaloop.experiments.contest import Contest
 from dynaloop.experiments.curves import band
-from dynaloop.experiments.parallel import run_jobs
 from dynaloop.experiments.result import Result
 from dynaloop.worlds.known import known_model
 from dynaloop.worlds.naming import make_env
@@ -65,7 +65,7 @@ def run(recipe: Recipe, progress: Progress) -> Result:
         return values, agent.budget
 
     jobs = list(product(entrants, checkpoints, range(recipe.seeds)))
-    outputs = iter(run_jobs(learn, jobs, progress, recipe.threads))
+    outputs = iter(run_jobs_once(learn, jobs, progress, recipe.threads))
     agents: dict[str, Any] = {label: {} for label in entrants}
     for agent in agents.values():
         budget = Budget()

@@ -16,7 +16,7 @@ from dynaloop.core.mdp import MDP
 from dynaloop.core.settings import Seed, Settings
 from dynaloop.core.solver import policy_values, solve
 from dynaloop.evaluate.intervals import estimate
-from dynaloop.experiments.parallel import run_jobs
+from dynaloop.experiments.checkpoints import run_jobs_once
 from dynaloop.experiments.result import Result
 from dynaloop.tabular.agents import RTDP
 from dynaloop.worlds.maze_text import maze_text
@@ -81,7 +81,7 @@ def run(recipe: Recipe, progress: Progress) -> Result:
         return agent.visit_counts[states], len(agent.episodes.lengths), steps_to_finish(policy)
 
     visits, episodes, lengths = zip(
-        *run_jobs(race, range(recipe.seeds), progress, recipe.threads), strict=True
+        *run_jobs_once(race, range(recipe.seeds), progress, recipe.threads), strict=True
     )
     looser = (solve(mdp, 1, tolerance=t) for t in np.geomspace(2, VALUE_TOLERANCE, 60))
     early = next((solution for solution in looser if near_optimal(solution.policy)), converged)

@@ -9,8 +9,8 @@ from pydantic import Field
 from dynaloop.core.contracts import Progress
 from dynaloop.core.settings import Seed, Settings
 from dynaloop.core.solver import policy_values
+from dynaloop.experiments.checkpoints import run_jobs_once
 from dynaloop.experiments.curves import band
-from dynaloop.experiments.parallel import run_jobs
 from dynaloop.experiments.result import Result
 from dynaloop.tabular.agents import DynaQ
 from dynaloop.worlds.random_tasks import BranchingTask
@@ -59,7 +59,7 @@ def run(recipe: Recipe, progress: Progress) -> Result:
 
     panels = list(product(recipe.states, recipe.branching))
     jobs = [(*panel, index) for panel in panels for index in range(recipe.tasks)]
-    outputs, results = iter(run_jobs(start_values, jobs, progress, recipe.threads)), []
+    outputs, results = iter(run_jobs_once(start_values, jobs, progress, recipe.threads)), []
     for states, branching in panels:
         values, x = (
             np.array([next(outputs) for _ in range(recipe.tasks)]),

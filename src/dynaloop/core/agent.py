@@ -1,0 +1,193 @@
+"""What every agent does in the same way, whatever its engine: learn, save and be restored."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from secrets import randbits
+from typing import Any, ClassVar, Self
+
+import gymnasium as gym
+import numpy as np
+
+from dynaloop.core import spaces, store
+from dynaloop.core.budget import Budget
+from dynaloop.core.contracts import NEVER, Episodes, Progress, no_progress
+from dynaloop.core.driver import Driver, Goal
+from dynaloop.core.errors import DynaloopError
+from dynaloop.core.learning import Learning
+from dynaloop.core.logger import Logger
+from dynaloop.core.settings import whole_number
+from dynaloop.core.signals import require_single_env
+
+SPACES = ("observation_space", "action_space")
+Arrays = Mapping[str, np.ndarray]
+
+
+class BaseAgent(ABC):
+    name: ClassVar[str]
+    usual_steps: ClassVar[int]  # what `dynaloop train` spends unless told
+    usual_episodes: ClassVar[int]
+    key_order_matters: ClassVar[bool]  # in a Dict space
+    part_names: ClassVar[tuple[str, ...]]  # the arguments that can be the user's own code
+    parts_have_state: ClassVar[bool]
+    own_parts: dict[str, Any]
+    _driver: Driver | None
+
+    def __init__(
+        self,
+        env: gym.Env | None,
+        seed: int | None,
+        observation_space: gym.Space | None,
+        action_space: gym.Space | None,
+        tensorboard_log: store.PathLike | None,
+    ) -> None:
+        if env is not None:
+            require_single_env(env)
+            observation_space, action_space = env.observation_space, env.action_space
+        if observation_space is None or action_space is None:
+            raise DynaloopError(
+                "The agent has no spaces. Pass env, or observation_space and action_space."
+            )
+        self.env, self.observation_space, self.action_space = env, observation_space, action_space
+        self.seed = randbits(63) if seed is None else whole_number("seed", seed)
+        self.logger = Logger(tensorboard_log)
+
+    @property
+    @abstractmethod
+    def settings(self) -> Any: ...
+
+    @property
+    @abstractmethod
+    def budget(self) -> Budget: ...
+
+    @property
+    @abstractmethod
+    def episode_count(self) -> int:
+        """How many training episodes have finished."""
+
+    @abstractmethod
+    def episodes_from(self, first: int) -> Episodes: ...
+
+    @abstractmethod
+    def advance(self, goal: Goal, report: Callable[[], None]) -> None:
+        """Learn up to the goal, and `report` several times a second and at episodes' ends."""
+
+    @abstractmethod
+    def _contents(self) -> tuple[dict[str, Any], Arrays]:
+        """The engine's own part of a save."""
+
+    @abstractmethod
+    def _fill(self, header: Mapping[str, Any], arrays: Arrays) -> None:
+        """Take in `_contents`. What does not fit together raises KeyError or ValueError."""
+
+    @staticmethod
+    def batches_seeds() -> bool:
+        """Whether several agents gain by learning side by side, in `advance_together`."""
+        return False
+
+    def findings(self, first: int) -> list[tuple[int, dict[str, float]]]:
+        """The engine's own scalars for the log, each with its real step, from the `first` on."""
+        return []
+
+    @property
+    def episodes(self) -> Episodes:
+        return self.episodes_from(0)
+
+    @property
+    def num_timesteps(self) -> int:
+        """Stable-Baselines3's name for `budget.real`."""
+        return self.budget.real
+
+    def get_env(self) -> gym.Env | None:
+        return self.env
+
+    @property
+    def driver(self) -> Driver:
+        if self._driver is None:
+            raise DynaloopError(
+                "This agent has no environment to learn in. Pass one: dynaloop.load(path, env=env)."
+            )
+        return self._driver
+
+    def learn(
+        self,
+        total_timesteps: int,
+        callback: Any = None,
+        log_interval: int = 4,
+        tb_log_name: str | None = None,
+        reset_num_timesteps: bool | None = None,
+        progress_bar: bool = False,
+        *,
+        episodes: int | None = None,
+        checkpoint: store.PathLike | None = None,
+        progress: Progress = no_progress,
+    ) -> Self:
+        """Take exactly this many more real steps, unless `episodes` more end or a callback stops.
+
+        Args:
+            callback: A function, a `dynaloop.callbacks.BaseCallback`, or a list of them.
+            log_interval: Episodes between the points of `tensorboard_log`.
+            tb_log_name: Names the run's folder there. By default, the agent's name does.
+            reset_num_timesteps: True starts a new folder there, and False goes on in the latest.
+                The count of steps is never reset.
+            checkpoint: A file that is kept up to date. If it exists, learning goes on from it.
+        """
+        steps, first = whole_number("total_timesteps", total_timesteps), self.budget.real
+        episodes = NEVER if episodes is None else whole_number("episodes", episodes)
+        goal = Goal(min(first + steps, NEVER), min(self.episode_count + episodes, NEVER))
+        if callback is None and checkpoint is None and not (self.logger.root or progress_bar):
+            self.advance(goal, lambda: progress(self.budget.real - first, steps))
+            return self
+        learning = Learning(self, goal, callback, checkpoint)
+        if not learning.resume():
+            self.logger.choose_folder(tb_log_name or self.name, reset_num_timesteps)
+        learning.run(whole_number("log_interval", log_interval, least=1), progress, progress_bar)
+        return self
+
+    def identity(self) -> dict[str, Any]:
+        """What the agent was made from."""
+        return {
+            "agent": self.name,
+            "seed": self.seed,
+            "settings": self.settings.model_dump(),
+            **{role: self._describe(getattr(self, role)) for role in SPACES},
+        }
+
+    @classmethod
+    def _describe(cls, space: gym.Space) -> dict[str, Any]:
+        return spaces.describe(space, keep_order=cls.key_order_matters)
+
+    def to_bytes(self, **more_header: Any) -> bytes:
+        header, arrays = self._contents()
+        return store.pack(self.identity() | header | more_header, arrays)
+
+    def save(self, path: store.PathLike) -> None:
+        """Write the agent to one file, at exactly this path."""
+        store.write_atomically(path, self.to_bytes())
+
+    @classmethod
+    def restore(
+        cls, header: Mapping[str, Any], arrays: Arrays, env: gym.Env | None, **arguments: Any
+    ) -> Self:
+        """The agent that `to_bytes` packed. Use `dynaloop.load`."""
+        if extra := arguments.keys() - {*cls.part_names, "tensorboard_log"}:
+            raise DynaloopError(
+                f"load() does not take {min(extra)}. "
+                f"Give {', '.join(cls.part_names)} or tensorboard_log only."
+            )
+        saved: dict[str, Any] = {role: spaces.rebuild(header[role]) for role in SPACES}
+        if env is not None:
+            require_single_env(env)
+            for role in SPACES:
+                if cls._describe(space := getattr(env, role)) != header[role]:
+                    raise DynaloopError(
+                        f"The save is for the {role} {saved[role]}, but this environment has "
+                        f"{space}. Load it with the environment it was trained in."
+                    )
+        agent = cls(env, seed=header["seed"], **saved, **(header["settings"] | arguments))
+        agent._fill(header, arrays)
+        return agent
+
+    def become(self, header: Mapping[str, Any], arrays: Arrays) -> None:
+        """Turn into a later save of this same agent."""
+        later = self.restore(header, arrays, self.env, **self.own_parts)
+        vars(self).update(vars(later), logger=self.logger)

@@ -1,0 +1,153 @@
+"""One call to `learn` that someone follows: callbacks, a log, a checkpoint or a progress bar."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dynaloop.core.callbacks import CallbackList, family, stops
+from dynaloop.core.checkpoint import Checkpoint
+from dynaloop.core.contracts import Progress, no_progress
+from dynaloop.core.driver import Goal
+from dynaloop.core.errors import DynaloopError
+from dynaloop.core.store import PathLike
+
+if TYPE_CHECKING:
+    from dynaloop.core.agent import BaseAgent
+
+CUT_EPISODE = (
+    "The checkpoint was taken inside an episode that the environment cannot go back to, so a new "
+    "episode began there. No real step is lost, but an uninterrupted run would differ."
+)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """A bar on stderr, shown only in a terminal or a notebook."""
+    import rich.console
+    import rich.progress
+
+    console = rich.console.Console(stderr=True)
+    hidden = not (console.is_terminal or console.is_jupyter)
+    with rich.progress.Progress(
+        console=console, transient=True, redirect_stdout=False, disable=hidden
+    ) as bar:
+        task = bar.add_task("Running", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+class Learning:
+    def __init__(
+        self, agent: "BaseAgent", goal: Goal, callback: Any, checkpoint: PathLike | None
+    ) -> None:
+        self.agent, self.goal, self.first_step = agent, goal, agent.budget.real
+        self.callbacks, self.stopped = CallbackList([callback]), False
+        self.checkpoint = None
+        if checkpoint is not None:
+            if agent.own_parts and agent.parts_have_state:
+                raise DynaloopError(
+                    "A checkpoint cannot hold what your own model or search control knows. "
+                    "Save that and the agent from a callback instead."
+                )
+            self.checkpoint = Checkpoint(checkpoint, agent, goal, self._notes)
+
+    def _remembering(self) -> list[Any]:
+        return [callback for callback in family(self.callbacks) if callback.checkpointed]
+
+    def _notes(self) -> dict[str, Any]:
+        folder = self.agent.logger.folder
+        return {
+            "stopped_short_of": self.goal.step if self.stopped else None,
+            "log": folder and folder.name,
+            "callbacks": [
+                {name: getattr(callback, name) for name in callback.checkpointed}
+                for callback in self._remembering()
+            ],
+        }
+
+    def resume(self) -> bool:
+        """Go on from the checkpoint, if there is one. Says whether that chose the log's folder."""
+        if self.checkpoint is None or (notes := self.checkpoint.resume()) is None:
+            return False
+        if self.checkpoint.cut_episodes:
+            warnings.warn(CUT_EPISODE, stacklevel=3)
+        self.stopped = notes.get("stopped_short_of") == self.goal.step
+        for callback, state in zip(self._remembering(), notes.get("callbacks", ()), strict=False):
+            vars(callback).update({n: state[n] for n in callback.checkpointed if n in state})
+        logger = self.agent.logger
+        if logger.root and notes.get("log"):
+            logger.folder = logger.root / Path(notes["log"]).name
+        return logger.folder is not None
+
+    def run(self, log_interval: int, progress: Progress, with_bar: bool) -> None:
+        agent, checkpoint = self.agent, self.checkpoint
+        with ExitStack() as stack:
+            bar = stack.enter_context(progress_bar()) if with_bar else no_progress
+            log = stack.enter_context(agent.logger.following(agent, self.goal.step, log_interval))
+            if checkpoint is not None:
+                stack.enter_context(checkpoint)
+
+            def report() -> None:
+                log()
+                if checkpoint is not None:
+                    checkpoint.offer()
+                for show in (bar, progress):
+                    show(agent.budget.real - self.first_step, self.goal.step - self.first_step)
+
+            self._call_back(report)
+            if checkpoint is not None and agent.budget.real:
+                checkpoint.snapshot()
+                checkpoint.write()
+
+    def _call_back(self, report: Callable[[], None]) -> None:
+        agent, goal, callbacks = self.agent, self.goal, self.callbacks
+        shared: dict[str, Any] = {"self": agent, "total_timesteps": goal.step}
+        callbacks.init_callback(agent)
+        callbacks.on_training_start(shared, {})
+        in_rollout, until = False, goal.step
+
+        def report_on_the_way() -> None:
+            # A checkpoint of the last step waits until the callbacks have seen that step.
+            if agent.budget.real < until:
+                report()
+
+        while not (self.stopped or goal.reached_by(agent)):
+            if not in_rollout:
+                callbacks.on_rollout_start()
+                in_rollout = True
+            due = callbacks.next_call(agent.budget.real)
+            until = agent.budget.real + 1 if due is None else min(due, goal.step)
+            agent.advance(Goal(until, goal.episode, watched=due is None), report_on_the_way)
+            if due is None:
+                shared.update(_batch_of_one(*agent.driver.last_step))
+            if due in (None, agent.budget.real):
+                self.stopped = stops(callbacks.on_step())
+            if not agent.driver.episode_length:
+                callbacks.on_rollout_end()
+                in_rollout = False
+            report()
+        if in_rollout:
+            callbacks.on_rollout_end()
+        callbacks.on_training_end()
+
+
+def _batch_of_one(
+    action: Any, observation: Any, reward: float, terminated: bool, truncated: bool, info: Any
+) -> dict[str, Any]:
+    """A step as Stable-Baselines3's callbacks read it, which is from a vector environment."""
+
+    def batch(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: batch(part) for key, part in value.items()}
+        return tuple(map(batch, value)) if isinstance(value, tuple) else np.array([value])
+
+    return {
+        "actions": batch(action),
+        "new_obs": batch(observation),
+        "rewards": np.array([reward], float).ravel(),
+        "dones": np.array([terminated or truncated], bool),
+        "infos": [{**info, "TimeLimit.truncated": bool(truncated and not terminated)}],
+    }

@@ -1,0 +1,142 @@
+"""Where a training's seeds run: in threads, side by side on a GPU, or in more processes."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from pathlib import Path
+from threading import Event
+from traceback import format_exception
+from typing import Any
+
+from dynaloop.core.contracts import Progress, no_progress
+from dynaloop.core.errors import DynaloopError
+from dynaloop.core.table_env import as_table
+from dynaloop.experiments.checkpoints import Finished
+from dynaloop.experiments.parallel import run_jobs, usable_cores
+from dynaloop.experiments.seed_runs import SeedRun
+from dynaloop.experiments.training import Training
+from dynaloop.experiments.workers import Crashed, Worker
+from dynaloop.worlds.naming import make_env
+
+SEEDS_PER_BATCH = 32
+SECONDS_BEFORE_WORKERS = 0.5  # a shorter run would be over before they had started
+
+
+def run_all(training: Training, finished: Finished, progress: Progress) -> None:
+    """Fill in every run that is not finished yet."""
+    recipe, total = training.recipe, len(training.runs)
+    for job, run in finished.outputs.items():
+        training.runs[job] = run
+    jobs = [job for job in range(total) if job not in finished.outputs]
+    if not jobs:
+        return
+
+    def run_here(batch: list[int], report: Progress) -> None:
+        def report_and_write(done: int, whole: int) -> None:
+            finished.write_if_due()
+            report(done, whole)
+
+        with closing(training.run_seeds(batch, report_and_write)) as complete:
+            for job in complete:
+                finished.add(job, training.runs[job])
+
+    def overall(done: int, whole: int) -> None:
+        progress(round(1000 * (total - len(jobs) * (1 - done / whole))), 1000 * total)
+
+    size, threads = 1, 1
+    if all(chosen.batches_seeds() for chosen, _ in training.entrants.values()):
+        size = SEEDS_PER_BATCH
+    elif as_table(training.first_env) is not None:
+        threads = recipe.threads or usable_cores()
+        for chosen, settings in training.entrants.values():  # compile where Ctrl-C is heard
+            chosen(make_env(recipe.env, recipe.env_args), **settings).learn(1)
+    elif (processes := min(_processes(training), len(jobs))) > 1:
+        # Stepping an environment in Python holds the GIL, so threads would gain nothing.
+        _Crew(training, finished, jobs).run(processes - 1, run_here, progress)
+        return
+    batches = [jobs[first : first + size] for first in range(0, len(jobs), size)]
+    run_jobs(run_here, batches, overall, threads)
+
+
+def _processes(training: Training) -> int:
+    """Only Gymnasium's and our environments are surely simulations. A rig must not open twice."""
+    package = type(training.first_env.unwrapped).__module__.partition(".")[0]
+    simulated = package in ("gymnasium", "dynaloop") and training.first_env.render_mode != "human"
+    return training.recipe.threads or (usable_cores() if simulated else 1)
+
+
+class _Crew:
+    """This process, and workers that take seeds from the same list once they are ready."""
+
+    def __init__(self, training: Training, finished: Finished, jobs: list[int]) -> None:
+        self.training, self.finished = training, finished
+        self._waiting: Iterator[int] = iter(jobs)
+        self._no_more = Event()
+        self._workers: list[Worker] = []
+        self._error: BaseException | None = None
+
+    def run(self, workers: int, run_here: Any, progress: Progress) -> None:
+        total = len(self.training.runs)
+
+        def report(done: int, whole: int) -> None:
+            if self._error is not None:
+                raise self._error
+            progress(round(1000 * (len(self.finished.outputs) + done / whole)), 1000 * total)
+
+        with ThreadPoolExecutor(2 * workers) as pool:
+            try:
+                for _ in range(workers):
+                    pool.submit(self._serve)
+                for job in self._waiting:
+                    run_here([job], report)
+                while len(self.finished.outputs) < total:
+                    self.finished.write_if_due()
+                    report(0, 1)
+                    self._no_more.wait(0.02)
+            finally:
+                self._no_more.set()
+                for worker in self._workers:
+                    pool.submit(worker.close)
+
+    def _serve(self) -> None:
+        if self._no_more.wait(SECONDS_BEFORE_WORKERS):
+            return
+        training = self.training
+        with closing(Worker()) as worker:
+            self._workers.append(worker)
+            with suppress(Crashed):  # then the others do its share
+                if self._no_more.is_set() or not worker.call(
+                    _prepare, (training.recipe, training.folder)
+                ):
+                    return
+                try:
+                    for job in self._waiting:
+                        training.runs[job], error = worker.call(_run_in_worker, job)
+                        if error is not None:
+                            raise error
+                        self.finished.add(job, training.runs[job])
+                except Exception as error:
+                    self._error = error
+
+
+_training: Training  # in a worker
+
+
+def _prepare(arguments: tuple[Any, Path | None]) -> bool:
+    global _training
+    try:
+        _training = Training(*arguments)
+    except Exception:  # such as an id that only the parent's script registered
+        return False
+    return True
+
+
+def _run_in_worker(job: int) -> tuple[SeedRun, Exception | None]:
+    error = None
+    try:
+        list(_training.run_seeds([job], no_progress))
+    except Exception as raised:
+        known = isinstance(raised, DynaloopError)
+        error = DynaloopError(str(raised) if known else "".join(format_exception(raised)))
+    run, _training.runs[job] = _training.runs[job], SeedRun("", 0)  # frees its save
+    return run, error

@@ -1,0 +1,159 @@
+"""Training and measuring the seeds of a `train` recipe, each from its checkpoint if it has one."""
+
+import re
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import gymnasium as gym
+
+from dynaloop.core.checkpoint import Checkpoint
+from dynaloop.core.contracts import NEVER, Progress
+from dynaloop.core.driver import Goal
+from dynaloop.core.logger import tensorboard_writer
+from dynaloop.evaluate.exact import Yardstick
+from dynaloop.evaluate.measure import evaluate
+from dynaloop.experiments import curves
+from dynaloop.experiments.checkpoints import agent_path
+from dynaloop.experiments.imagination import Recorder, imagination
+from dynaloop.experiments.seed_runs import SeedRun
+from dynaloop.experiments.value_map import value_map
+from dynaloop.worlds.known import known_model_or_none
+from dynaloop.worlds.naming import make_env
+
+if TYPE_CHECKING:
+    from dynaloop.experiments.kinds.train import Recipe
+
+MAX_EXACT_STATES = 50_000
+
+
+class _Seed(NamedTuple):
+    run: SeedRun
+    agent: Any
+    checkpoint: Checkpoint | None
+    log: Callable[[], None]
+
+
+class Training:
+    """Jobs are numbers in `runs`. Without a folder for checkpoints, nothing is written."""
+
+    def __init__(self, recipe: "Recipe", folder: Path | None) -> None:
+        if recipe.tensorboard:
+            tensorboard_writer()
+        self.recipe, self.folder = recipe, folder
+        self.first_env = make_env(recipe.env, recipe.env_args)
+        self._unused_envs = [self.first_env]  # a rig may open only once
+        self.entrants = recipe.entrants(self.first_env)
+        usual = next(iter(self.entrants.values()))[0]
+        self.goal = Goal(recipe.steps or usual.usual_steps, recipe.training_episodes or NEVER)
+        self.episodes = usual.usual_episodes if recipe.episodes is None else recipe.episodes
+        self.edges = curves.edges(recipe.training_episodes or self.goal.step)
+        self.runs = [
+            SeedRun(label, index) for index in range(recipe.seeds) for label in self.entrants
+        ]
+
+    def _new_env(self) -> gym.Env:
+        try:
+            return self._unused_envs.pop()
+        except IndexError:
+            return make_env(self.recipe.env, self.recipe.env_args)
+
+    @contextmanager
+    def _opened(self, job: int) -> Iterator[_Seed]:
+        run, checkpoint = self.runs[job], None
+        chosen, settings = self.entrants[run.label]
+        with ExitStack() as stack:
+            env = stack.enter_context(self._new_env())
+            agent = chosen(env, seed=self.recipe.seed + run.index, **settings)
+            if self.folder is not None:
+                checkpoint = Checkpoint(agent_path(self.folder, job), agent, self.goal)
+                checkpoint.resume()
+                run.cut_episodes = stack.enter_context(checkpoint).cut_episodes
+                if self.recipe.tensorboard:
+                    agent.logger.folder = self.folder.parent / "tensorboard" / self._log_name(job)
+            stack.callback(self.keep, run, agent)
+            log = stack.enter_context(agent.logger.following(agent, self.goal.step))
+            yield _Seed(run, agent, checkpoint, log)
+
+    def _log_name(self, job: int) -> str:
+        run, number = self.runs[job], job % len(self.entrants) + 1
+        label = re.sub(r"[^\w=+-]+", "_", run.label)[:80]
+        return f"{number}-{label}-seed-{self.recipe.seed + run.index}"
+
+    def run_seeds(self, jobs: Sequence[int], progress: Progress) -> Generator[int, None, None]:
+        """Fill in the runs of these jobs, and give each number as its run is complete.
+
+        Several learn side by side, which on a GPU costs little more than one.
+        """
+        with ExitStack() as stack:
+            closers = [stack.enter_context(ExitStack()) for _ in jobs]
+            seeds = [c.enter_context(self._opened(j)) for c, j in zip(closers, jobs, strict=True)]
+            agents = [seed.agent for seed in seeds]
+
+            def report() -> None:
+                for seed in seeds:
+                    seed.log()
+                    if seed.checkpoint is not None:
+                        seed.checkpoint.offer()
+                progress(sum(agent.budget.real for agent in agents), self.goal.step * len(seeds))
+
+            def report_measuring(done: int, total: int) -> None:
+                for seed in seeds:
+                    if seed.checkpoint is not None:
+                        seed.checkpoint.write_if_due()
+                progress(1, 1)
+
+            if len(agents) == 1:
+                agents[0].advance(self.goal, report)
+            else:
+                agents[0].advance_together(agents, [self.goal] * len(agents), report)
+            for seed in seeds:
+                if seed.checkpoint is not None:
+                    seed.checkpoint.snapshot_unless_brief()
+            for job, seed, closer in zip(jobs, seeds, closers, strict=True):
+                self.judge(seed.run, seed.agent, report_measuring)
+                closer.close()
+                yield job
+
+    def _keeps(self, run: SeedRun) -> bool:
+        return run.index < (self.recipe.kept_seeds or self.recipe.seeds)
+
+    def keep(self, run: SeedRun, agent: Any) -> None:
+        episodes = agent.episodes
+        run.budget += agent.budget
+        run.bins = curves.binned(episodes, self.edges, bool(self.recipe.training_episodes))
+        run.milestones = curves.milestones(episodes, agent.budget.real)
+        if self._keeps(run) and agent.budget.real:
+            run.save, run.settings = agent.to_bytes(), agent.settings.model_dump()
+
+    def judge(self, run: SeedRun, agent: Any, progress: Progress) -> None:
+        if self._keeps(run):
+            self._inspect(run, agent, agent.env)
+            if self.episodes:
+                self._measure(run, agent, agent.env, progress)
+
+    def _inspect(self, run: SeedRun, agent: Any, env: gym.Env) -> None:
+        if run.index == 0 and hasattr(agent, "policy_summary"):
+            run.picture = value_map(agent, env)
+        mdp = known_model_or_none(env) if getattr(agent, "policy_is_a_table", False) else None
+        if mdp is not None and mdp.n_states <= MAX_EXACT_STATES and agent.settings.gamma <= 0.999:
+            yardstick = Yardstick(mdp, agent.settings.gamma)
+            value = yardstick.value(agent.greedy_policy())
+            run.exact = {"value": value, "optimal_value": yardstick.optimal}
+
+    def _measure(self, run: SeedRun, agent: Any, env: gym.Env, progress: Progress) -> None:
+        chosen, settings = self.entrants[run.label]
+        options = {"seed": agent.seed, "max_episode_steps": self.recipe.max_episode_steps}
+        recorder = Recorder(env) if run.index == 0 and hasattr(agent, "rounds") else None
+        run.trained = evaluate(agent, recorder or env, self.episodes, progress=progress, **options)
+        agent.logger.record_evaluation(run.trained)
+        if recorder is not None:
+            run.imagination = imagination(agent, recorder, run.trained.mean)
+        # An untrained policy's episodes are long and much alike, so it gets fewer.
+        episodes = min(self.episodes, max(10, self.episodes // 5))
+        untrained = chosen(env, seed=agent.seed, **settings)
+        try:
+            run.untrained = evaluate(untrained, env, episodes, progress=progress, **options)
+        finally:
+            run.budget += untrained.budget
