@@ -7,12 +7,12 @@ from dynaloop.evaluate.intervals import Estimate
 Verdict = Literal["better", "worse", "cannot tell", "not yet tried"]
 
 
-def verdict(gain: Estimate | None) -> Verdict:
-    """Judge a measured gain over a baseline, where more is better."""
+def verdict(gain: Estimate | None, even: float = 0) -> Verdict:
+    """Judge a measured gain over a baseline, where more is better and `even` is no change."""
     if gain is None:
         return "not yet tried"
-    if gain.low is not None and gain.low > 0:
+    if gain.low is not None and gain.low > even:
         return "better"
-    if gain.high is not None and gain.high < 0:
+    if gain.high is not None and gain.high < even:
         return "worse"
     return "cannot tell"
