@@ -15,6 +15,8 @@ _MODULE_OF = {
     "rehearse": "experiments.rehearsal",
     "run": "outputs.running",
     "train": "outputs.running",
+    "sweep": "outputs.studies",
+    "compare": "outputs.studies",
     "fit": "outputs.workflow",
     "improve": "outputs.workflow",
     "verdict": "outputs.workflow",

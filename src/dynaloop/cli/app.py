@@ -2,12 +2,11 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from dynaloop.cli import logs
-from dynaloop.cli.options import Json, Out
+from dynaloop.cli import logs, studies
+from dynaloop.cli.options import Json, Out, Overrides
 from dynaloop.core.errors import DynaloopError
 
 app = App(
@@ -16,13 +15,6 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-
-Overrides = Annotated[
-    tuple[str, ...],
-    Parameter(
-        name="--set", help="Change a setting: key=value. May be repeated.", show_default=False
-    ),
-]
 
 
 @app.command
@@ -112,7 +104,7 @@ def lab(*, port: int = 8765, no_browser: bool = False) -> None:
     open_lab(port, with_browser=not no_browser)
 
 
-for _command in (logs.fit, logs.improve, logs.export, logs.verdict):
+for _command in (studies.sweep, studies.compare, logs.fit, logs.improve, logs.export, logs.verdict):
     app.command(_command)
 
 

@@ -7,8 +7,21 @@ from pathlib import Path
 from dynaloop.cli.terminal import print_page
 from dynaloop.core.settings import Settings
 from dynaloop.core.store import to_json
+from dynaloop.experiments.result import Result
 from dynaloop.outputs.page import page_for
 from dynaloop.outputs.running import run_in_folder, write_report
+
+
+def show(result: Result, folder: Path, as_json: bool, out: Path | None) -> None:
+    if as_json:
+        print(to_json({**result.summary, "folder": str(folder)}, indent=2), flush=True)
+    if result.stopped:
+        return
+    if not as_json:
+        print_page(page_for(result))
+        print(f"\nReport: {write_report(result, folder)}")
+    elif out:
+        write_report(result, folder)
 
 
 def execute(recipe: Settings, name: str, out: Path | None, as_json: bool) -> None:
@@ -18,12 +31,4 @@ def execute(recipe: Settings, name: str, out: Path | None, as_json: bool) -> Non
         run_in_folder(recipe, name, out) as (result, folder),
         redirect_stdout(stdout),
     ):
-        if as_json:
-            print(to_json({**result.summary, "folder": str(folder)}, indent=2), flush=True)
-        if result.stopped:
-            return
-        if not as_json:
-            print_page(page_for(result))
-            print(f"\nReport: {write_report(result, folder)}")
-        elif out:
-            write_report(result, folder)
+        show(result, folder, as_json, out)

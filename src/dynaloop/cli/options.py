@@ -12,3 +12,9 @@ Json = Annotated[
     bool,
     Parameter(name="--json", help="Print one JSON document. The report is drawn only with --out."),
 ]
+Overrides = Annotated[
+    tuple[str, ...],
+    Parameter(
+        name="--set", help="Change a setting: key=value. May be repeated.", show_default=False
+    ),
+]

@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from dynaloop.core.errors import DynaloopError, unknown
+from dynaloop.core.formats import check_format
 from dynaloop.core.settings import Settings
 from dynaloop.core.store import PathLike, read_text
 from dynaloop.experiments import kinds
@@ -34,24 +35,29 @@ def kind_of(recipe: Settings) -> str:
     return type(recipe).__module__.rpartition(".")[2].replace("_", "-")
 
 
+def parse_value(text: str) -> Any:
+    """What a user typed, read as TOML, or else as a bare word."""
+    # Left as a word, Python's spelling False would count as true.
+    literal = text.lower() if text.lower() in ("true", "false") else text
+    try:
+        return tomllib.loads(f"value = {literal}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text
+
+
 def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
-    """`key=value` pairs, each value read as TOML, or else as a bare word."""
+    """`key=value` pairs."""
     overrides = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not (key and equals):
             raise DynaloopError(f"Cannot read --set {assignment!r}. Write it as key=value.")
-        # Left as a word, Python's spelling False would count as true.
-        literal = text.lower() if text.lower() in ("true", "false") else text
-        try:
-            overrides[key] = tomllib.loads(f"value = {literal}")["value"]
-        except tomllib.TOMLDecodeError:
-            overrides[key] = text
+        overrides[key] = parse_value(text)
     return overrides
 
 
-def build_recipe(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> Settings:
-    """Validate a recipe. A dotted key in `overrides` reaches into a table."""
+def overridden(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """A changed copy of `values`. A dotted key in `overrides` reaches into a table."""
     values = dict(values)
     for dotted, value in overrides.items():
         *tables, key = dotted.split(".")
@@ -62,15 +68,22 @@ def build_recipe(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> Set
             table[name] = dict(table[name])  # copied, to leave the caller's alone
             table = table[name]
         table[key] = value
-    if values.pop("format", RECIPE_FORMAT) != RECIPE_FORMAT:
-        raise DynaloopError("The recipe has an unknown format. Upgrade dynaloop to run it.")
+    return values
+
+
+def build_recipe(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> Settings:
+    """Validate a recipe."""
+    values = overridden(values, overrides)
+    check_format(values.pop("format", RECIPE_FORMAT), RECIPE_FORMAT, "The recipe")
+    if "grid" in values:
+        raise DynaloopError("The recipe has a grid. Run it with `dynaloop sweep`.")
     if "kind" not in values:
         raise DynaloopError('The recipe does not say its kind. Add a line such as kind = "train".')
     return kind_module(values.pop("kind")).Recipe.checked(values)
 
 
-def load_recipe(source: PathLike, overrides: Mapping[str, Any]) -> Settings:
-    """The recipe that a preset's name or a TOML file's path stands for."""
+def read_recipe(source: PathLike) -> dict[str, Any]:
+    """The unchecked values that a preset's name, a TOML file or a run folder stands for."""
     path = Path(source)
     if str(source) in preset_names():
         path = PRESETS / f"{source}.toml"
@@ -82,9 +95,21 @@ def load_recipe(source: PathLike, overrides: Mapping[str, Any]) -> Settings:
         values = tomllib.loads(read_text(path, "recipe", MAX_RECIPE_BYTES))
     except tomllib.TOMLDecodeError as error:
         raise DynaloopError(f"{path} is not valid TOML: {error}. Correct that line.") from error
-    if ":" in str(values.get("env")) and "env" not in overrides:
+    check_format(values.pop("format", RECIPE_FORMAT), RECIPE_FORMAT, path)
+    return values
+
+
+def refuse_code(source: PathLike, env: object, option: str = "--set env=NAME") -> None:
+    """Reading a file never runs code, so the user must name any Python class themselves."""
+    if ":" in str(env):
         raise DynaloopError(
-            f"{path} names Python code, {values['env']!r}, and a recipe may not run code. "
-            "If you trust it, give the same name on the command line: --set env=NAME."
+            f"{source} names Python code, {env!r}, and a recipe may not run code. "
+            f"If you trust it, give the same name on the command line: {option}."
         )
+
+
+def load_recipe(source: PathLike, overrides: Mapping[str, Any]) -> Settings:
+    values = read_recipe(source)
+    if "env" not in overrides:
+        refuse_code(source, values.get("env"))
     return build_recipe(values, overrides)

@@ -12,7 +12,7 @@ import subprocess
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from queue import SimpleQueue
@@ -89,7 +89,7 @@ class Worker:
 
 def in_processes(
     work: Callable[[Job], Output], jobs: Sequence[Job], count: int
-) -> Iterator[tuple[Job, Output | Crashed]]:
+) -> Generator[tuple[Job, Output | Crashed], None, None]:
     """Each job with its output, as they finish. Closing the iterator stops the rest."""
     workers = [Worker() for _ in range(min(count, len(jobs)))]
     idle: SimpleQueue[Worker] = SimpleQueue()

@@ -20,6 +20,13 @@ def draw_band(axes: "Axes", curve: Mapping[str, Any], label: str, **style: Any) 
     )
 
 
+def fit_to_means(axes: "Axes", means: list[float]) -> None:
+    """Keep a few wide intervals from flattening the curves."""
+    if means and (span := max(means) - min(means)):
+        low, high = axes.get_ylim()
+        axes.set_ylim(max(low, min(means) - span / 5), min(high, max(means) + span / 5))
+
+
 def has_arrows(picture: Mapping[str, Any]) -> bool:
     return "moves" in picture and max(np.shape(picture["values"])) <= ARROWS_UP_TO
 

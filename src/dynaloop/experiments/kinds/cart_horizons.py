@@ -28,7 +28,8 @@ class Recipe(Settings):
     cart: dict[str, Any] = Field(default_factory=dict)
 
 
-def run(recipe: Recipe, progress: Progress) -> Result:
+def check(recipe: Recipe) -> tuple[list[dict[str, Any]], list[cart.Recipe]]:
+    """The cases, and a valid recipe for each."""
     common = {"updates": recipe.updates, "resolution": recipe.resolution}
     for own, name in (SWEPT | {name: name for name in common}).items():
         if name in recipe.cart:
@@ -37,7 +38,11 @@ def run(recipe: Recipe, progress: Progress) -> Result:
         dict(zip(SWEPT.values(), values, strict=True))
         for values in product(*(getattr(recipe, name) for name in SWEPT))
     ]
-    recipes = [cart.Recipe.checked(recipe.cart | common | case) for case in cases]
+    return cases, [cart.Recipe.checked(recipe.cart | common | case) for case in cases]
+
+
+def run(recipe: Recipe, progress: Progress) -> Result:
+    cases, recipes = check(recipe)
     rows: list[dict[str, Any]] = []
     totals: dict[str, Budget] = {}
     for case, each in zip(cases, recipes, strict=True):

@@ -163,10 +163,16 @@ def _candidates(found: Identified, outputs: Names) -> list[dict[str, Any]]:
     ]
 
 
-def run(recipe: Recipe, progress: Progress) -> Result:
+def check(recipe: Recipe) -> tuple[Log, int]:
+    """The log and its warm-up, if it has the columns and enough rows."""
     raw = checks.without_spikes(read_log(recipe.logs, recipe.layout), recipe.outputs)
     warmup = recipe.warmup or int(np.clip(np.quantile(raw.lengths, 0.75) // 4, 1, WARMUP))
     _require_rows(raw, warmup, MIN_STEPS)
+    return raw, warmup
+
+
+def run(recipe: Recipe, progress: Progress) -> Result:
+    raw, warmup = check(recipe)
     blank, moved, notes = _blank_model(recipe, raw)
     log = raw.with_inputs(moved)
     inputs, drives = (

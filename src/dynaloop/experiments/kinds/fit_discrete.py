@@ -10,7 +10,7 @@ from dynaloop.core.budget import Budget
 from dynaloop.core.contracts import Progress
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.settings import Settings
-from dynaloop.data.decisions import ENDED, DecisionLayout, read_decisions
+from dynaloop.data.decisions import ENDED, DecisionLayout, Decisions, read_decisions
 from dynaloop.experiments.logs.choices import MAX_PAIRS, MIN_VISITS, goal_template
 from dynaloop.experiments.logs.sources import Logs, Name, Names, document
 from dynaloop.experiments.result import Result
@@ -39,11 +39,16 @@ class Recipe(Settings):
         return self
 
 
-def run(recipe: Recipe, progress: Progress) -> Result:
+def check(recipe: Recipe) -> tuple[Decisions, DecisionLayout]:
+    """The log, if it has the columns."""
     layout = DecisionLayout(
         **{each.name: getattr(recipe, each.name) for each in fields(DecisionLayout)}
     )
-    log = read_decisions(recipe.logs, layout)
+    return read_decisions(recipe.logs, layout), layout
+
+
+def run(recipe: Recipe, progress: Progress) -> Result:
+    log, layout = check(recipe)
     steps, states, actions = log.steps, len(log.states), len(log.actions)
     rows = int(usable(steps, states).sum())
     if states * actions > MAX_PAIRS or states > max(0.9 * len(steps.state), MIN_ROWS):

@@ -1,7 +1,7 @@
 """Improve a controller in a model that was fitted to logs."""
 
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from dynaloop.control.diagnostics import coverage
 from dynaloop.control.identify.model import PlantModel
 from dynaloop.control.identify.select import consensus
 from dynaloop.control.tune.controller import Controller
+from dynaloop.control.tune.goal import Goal
 from dynaloop.control.tune.margins import Margins
 from dynaloop.control.tune.practice import Imagined, Practice
 from dynaloop.control.tune.reaction import Reaction
@@ -36,6 +37,18 @@ class Recipe(Settings):
     goal: Source
     anyway: bool = False
     seed: Seed = 0
+
+
+class Brief(NamedTuple):
+    """`carried` passes from the model's file to the policy's."""
+
+    model: PlantModel
+    reactions: list[list[Reaction]]
+    file: GoalFile
+    goal: Goal
+    problems: list[str]
+    real_steps: int
+    carried: dict[str, Any]
 
 
 def _baseline(file: GoalFile, practice: Practice) -> Controller:
@@ -123,7 +136,8 @@ def _curves(imagined: Imagined) -> dict[str, Any]:
     return {name: thinned(values) for name, values in spread.items()}
 
 
-def run(recipe: Recipe, progress: Progress) -> Result:
+def check(recipe: Recipe) -> Brief:
+    """Read the model and the goal, and refuse what does not fit together."""
     with opened(recipe.model, "model.json", "fit") as stored:
         model, fitted = PlantModel.from_dict(stored["model"]), stored["summary"]
         found = [[Reaction(**each) for each in row.values()] for row in fitted["effects"].values()]
@@ -139,7 +153,11 @@ def run(recipe: Recipe, progress: Progress) -> Result:
             "To go on regardless, give --anyway."
         )
     file = GoalFile(recipe.goal)
-    goal = read_goal(file, model, found)
+    return Brief(model, found, file, read_goal(file, model, found), problems, real, carried)
+
+
+def run(recipe: Recipe, progress: Progress) -> Result:
+    model, found, file, goal, problems, real, carried = check(recipe)
     settling = SETTLING * max(
         found[index][list(goal.outputs).index(wish.controls)].seconds
         for index, wish in enumerate(goal.inputs.values())

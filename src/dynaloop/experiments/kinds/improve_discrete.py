@@ -12,7 +12,7 @@ from dynaloop.core.settings import Seed, Settings
 from dynaloop.data.decisions import DecisionLayout, Decisions, Steps
 from dynaloop.evaluate.intervals import estimate
 from dynaloop.evaluate.verdict import verdict
-from dynaloop.experiments.logs.choices import read_goal, stored_log
+from dynaloop.experiments.logs.choices import DiscreteGoal, read_goal, stored_log
 from dynaloop.experiments.logs.goal_file import GoalFile
 from dynaloop.experiments.logs.sources import Source, document, opened
 from dynaloop.experiments.result import Result
@@ -66,11 +66,16 @@ def _changes(
     ]
 
 
-def run(recipe: Recipe, progress: Progress) -> Result:
+def check(recipe: Recipe) -> tuple[Decisions, DecisionLayout, GoalFile, DiscreteGoal]:
+    """Read the model and the goal, and refuse what does not fit together."""
     with opened(recipe.model, "model.json", "fit") as stored:
         log, layout = stored_log(stored), DecisionLayout(**stored["layout"])
     file = GoalFile(recipe.goal)
-    goal = read_goal(file, log, layout)
+    return log, layout, file, read_goal(file, log, layout)
+
+
+def run(recipe: Recipe, progress: Progress) -> Result:
+    log, layout, file, goal = check(recipe)
     steps, shape = goal.rewarded(log, layout), (len(log.states), len(log.actions))
     if len(steps.firsts) < FOLDS:
         if goal.gamma == 1:

@@ -4,7 +4,7 @@ Both are handed the true model. An update is one state's, over all of its action
 """
 
 from dataclasses import asdict
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from pydantic import Field
@@ -20,6 +20,7 @@ from dynaloop.experiments.checkpoints import run_jobs_once
 from dynaloop.experiments.result import Result
 from dynaloop.tabular.agents import RTDP
 from dynaloop.worlds.maze_text import maze_text
+from dynaloop.worlds.naming import make_env
 from dynaloop.worlds.racetrack import Racetrack
 
 EPISODES_BETWEEN_CHECKS = 250
@@ -56,8 +57,13 @@ def _reachable_part(mdp: MDP) -> tuple[np.ndarray, MDP]:
     )
 
 
+def check(recipe: Recipe) -> Racetrack:
+    """The track, if `env_args` make one."""
+    return cast(Racetrack, make_env("dynaloop/Racetrack-v0", recipe.env_args).unwrapped)
+
+
 def run(recipe: Recipe, progress: Progress) -> Result:
-    track = Racetrack(**recipe.env_args)
+    track = check(recipe)
     states, mdp = _reachable_part(track.mdp)
     converged = solve(mdp, 1, tolerance=VALUE_TOLERANCE)
     fewest = -mdp.start_value(converged.values)

@@ -8,9 +8,11 @@ from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
 from dynaloop.core.errors import DynaloopError, unknown
+from dynaloop.core.formats import check_format
 from dynaloop.core.settings import Settings
 from dynaloop.core.store import read_text
 
+GOAL_FORMAT = 1
 MAX_BYTES = 1_000_000
 S = TypeVar("S", bound=Settings)
 
@@ -24,17 +26,19 @@ class GoalFile:
     """A goal from a TOML file, or from a dict of the same shape."""
 
     def __init__(self, source: Any) -> None:
-        self.path, self.text = None, ""
-        if isinstance(source, Mapping):
-            self.values = dict(source)
-            return
+        self.path: str | None = None
+        self.text = ""
+        self.values = dict(source) if isinstance(source, Mapping) else self._read(source)
+        check_format(self.values.get("format", GOAL_FORMAT), GOAL_FORMAT, self.path or "The goal")
+
+    def _read(self, source: Any) -> dict[str, Any]:
         if not isinstance(source, str | os.PathLike):
             raise DynaloopError(
                 f"A goal cannot be a {type(source).__name__}. Give a path or a dict."
             )
         self.path, self.text = os.fspath(source), read_text(source, "goal", MAX_BYTES)
         try:
-            self.values = tomllib.loads(re.sub("\xa0(?==)|(?<==)\xa0", " ", self.text))
+            return tomllib.loads(re.sub("\xa0(?==)|(?<==)\xa0", " ", self.text))
         except tomllib.TOMLDecodeError as error:
             raise DynaloopError(
                 f"{source} is not valid TOML: {error}. Correct that line."

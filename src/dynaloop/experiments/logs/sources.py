@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, PlainSerializer
 
 from dynaloop.core.errors import DynaloopError
+from dynaloop.core.formats import check_format
 from dynaloop.core.store import read_text, to_json
 from dynaloop.data.table import named_sources
 from dynaloop.experiments.result import Result
@@ -56,8 +57,7 @@ def opened(source: Any, filename: str, command: str) -> Iterator[Mapping[str, An
         raise DynaloopError(f"This {type(source).__name__} holds no {filename}. {remedy}")
     try:
         stored = json.loads(text)
-        if stored["format"] > FILE_FORMAT:
-            raise DynaloopError(f"{name_of(source)} is from a newer dynaloop. Upgrade to open it.")
+        check_format(stored["format"], FILE_FORMAT, name_of(source))
         yield stored
     except DynaloopError:
         raise

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dynaloop.outputs.figures import draw_actions, draw_band, draw_values, has_arrows
+from dynaloop.outputs.figures import draw_actions, draw_band, draw_values, fit_to_means, has_arrows
 from dynaloop.outputs.imagination import imagination_sections
 from dynaloop.outputs.page import (
     REAL,
@@ -98,10 +98,7 @@ def _draw_curves(recipe: Json, details: Json, figure: "Figure") -> None:
         xlabel = "episode" if "training_episodes" in recipe else "real steps"
         axes.set(title=CURVE_NAMES[name], xlabel=xlabel)
         axes.locator_params(axis="x", nbins=5)
-        means = [y for agent in details.values() for y in agent["curves"][name]["mean"]]
-        if means and (span := max(means) - min(means)):  # a few wide intervals must not flatten it
-            low, high = axes.get_ylim()
-            axes.set_ylim(max(low, min(means) - span / 5), min(high, max(means) + span / 5))
+        fit_to_means(axes, [y for agent in details.values() for y in agent["curves"][name]["mean"]])
         if name == "length":
             axes.set_ylim(bottom=0)
     if len(details) > 1:

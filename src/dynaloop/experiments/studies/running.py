@@ -1,0 +1,89 @@
+"""Running one cell in a worker process, and keeping what it gives."""
+
+import errno
+import os
+import traceback
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from dynaloop.core.errors import DynaloopError
+from dynaloop.core.store import write_atomically
+from dynaloop.experiments.checkpoints import discard_checkpoints, run_resumably
+from dynaloop.experiments.recipe import build_recipe
+from dynaloop.experiments.store import run_files
+from dynaloop.experiments.studies.cells import Cell
+from dynaloop.experiments.workers import Crashed, in_processes
+
+FINISHED = "result.json"
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a cell gave nothing. On a full disk, running more cells would only waste steps."""
+
+    message: str
+    trace: str = ""
+    disk_full: bool = False
+
+
+Outcomes = Generator[tuple[Cell, Failure | None], None, None]
+
+
+def caught(work: Callable[[], Any]) -> Any:
+    """What `work` returns, or its error as a `Failure`."""
+    try:
+        return work()
+    except (Exception, SystemExit) as error:
+        full = {getattr(each, "errno", 0) for each in (error, error.__cause__)} & {
+            errno.ENOSPC,
+            errno.EDQUOT,
+        }
+        if isinstance(error, DynaloopError):
+            return Failure(str(error), disk_full=bool(full))
+        return Failure(f"{type(error).__name__}: {error}", traceback.format_exc(), bool(full))
+
+
+def files_of(recipe: Mapping[str, Any], folder: Path) -> dict[str, bytes]:
+    """Run a cell's recipe. A long run keeps its checkpoints in `folder`."""
+    result = run_resumably(build_recipe(recipe, {}), folder)
+    if result.stopped:
+        raise result.stopped
+    if "goal" in recipe:  # which a run records only by name
+        result.summary["recipe"]["goal"] = recipe["goal"]
+    return run_files(result)
+
+
+def store(files: Mapping[str, bytes], folder: Path) -> None:
+    for name in sorted(files, key=lambda name: name == FINISHED):
+        write_atomically(folder / name, files[name])
+    for leftover in (*folder.glob(".*.partial"), folder / "error.txt"):
+        leftover.unlink(missing_ok=True)
+    discard_checkpoints(folder)
+
+
+def _run_here(job: tuple[Cell, Path]) -> Failure | None:
+    cell, folder = job
+
+    def run() -> None:
+        folder.mkdir(exist_ok=True)
+        with FileLock(folder / ".lock"):  # a killed sweep's worker may still be stopping
+            files = files_of(cell.recipe, folder)
+            for each in cell.variant.inputs:
+                each.require_unchanged()
+            store(files, folder)
+        (folder / ".lock").unlink(missing_ok=True)
+
+    return caught(run)
+
+
+def run_locally(cells: Sequence[Cell], sweep: Path, workers: int) -> Outcomes:
+    """Each cell as it ends. Workers write their own, so the disk never holds the others up."""
+    jobs = [(cell, Path(os.path.abspath(sweep), cell.folder)) for cell in cells]
+    with closing(in_processes(_run_here, jobs, workers)) as outcomes:
+        for (cell, _), outcome in outcomes:
+            yield cell, Failure(str(outcome)) if isinstance(outcome, Crashed) else outcome
