@@ -7,9 +7,11 @@ from pathlib import Path
 from threading import Thread
 from typing import Any
 
+import jinja2
 import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
 
 from dynaloop.core.errors import DynaloopError
@@ -24,6 +26,7 @@ from dynaloop.lab.races import RaceGoneError, Races
 from dynaloop.lab.setups import Advance, CartSetup, MazeSetup, Stroke, catalogue
 
 STATIC = Path(__file__).with_name("static")
+PAGES = {"maze": "/", "cart": "/cart/"}
 LOOPBACK = "127.0.0.1"
 
 Body = dict[str, Any]
@@ -39,6 +42,13 @@ def _download(result: Result) -> Response:
 
 def _cart_result(body: Body) -> Result:
     return run_recipe(load_recipe("cart", CartSetup.checked(body).model_dump()))
+
+
+def _page(lab: str) -> HTMLResponse:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "pages"), autoescape=True
+    )
+    return HTMLResponse(templates.get_template(f"{lab}.html").render(lab=lab, paths=PAGES))
 
 
 def create_app(races: Races) -> FastAPI:
@@ -101,8 +111,17 @@ def create_app(races: Races) -> FastAPI:
         races.drop(name)
         return _json({})
 
+    @app.get(PAGES["maze"])
+    def maze_page() -> Response:
+        return _page("maze")
+
+    @app.get(PAGES["cart"])
+    @app.get(PAGES["cart"].rstrip("/"))
+    def cart_page() -> Response:
+        return _page("cart")
+
     mimetypes.add_type("text/javascript", ".js")  # Windows may say text/plain, which will not run
-    app.mount("/", StaticFiles(directory=STATIC, html=True))
+    app.mount("/", StaticFiles(directory=STATIC))
     return app
 
 
