@@ -44,13 +44,19 @@ def estimate(samples: ArrayLike) -> Estimate:
 
 
 def estimate_difference(first: np.ndarray, second: np.ndarray) -> Estimate:
-    """The first mean minus the second, for unpaired samples (Welch)."""
+    """The first mean minus the second, for unpaired samples (Welch).
+
+    A single sample borrows the spread of the other side. Two single samples give no interval.
+    """
     mean, sizes = float(first.mean() - second.mean()), np.array([len(first), len(second)])
-    if sizes.min() < 2:
+    if sizes.max() < 2:
         return Estimate(mean, None, None, int(sizes.sum()))
-    variances = np.array([first.var(ddof=1), second.var(ddof=1)]) / sizes
-    half = 0.0
-    if total := variances.sum():
-        freedom = 1 / ((variances / total) ** 2 / (sizes - 1)).sum()
-        half = float(_critical_t(freedom) * np.sqrt(total))
+    if sizes.min() < 2:
+        variance = max(first, second, key=len).var(ddof=1) * np.sum(1 / sizes)
+        freedom = sizes.max() - 1
+    else:
+        parts = np.array([first.var(ddof=1), second.var(ddof=1)]) / sizes
+        variance = parts.sum()
+        freedom = 1 / np.sum((parts / variance) ** 2 / (sizes - 1)) if variance else 1
+    half = float(_critical_t(freedom) * np.sqrt(variance))
     return Estimate(mean, mean - half, mean + half, int(sizes.sum()))

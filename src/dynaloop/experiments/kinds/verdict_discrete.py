@@ -9,8 +9,7 @@ from dynaloop.core.budget import Budget
 from dynaloop.core.contracts import Progress
 from dynaloop.core.settings import Settings
 from dynaloop.data.decisions import ENDED, DecisionLayout, Steps, read_decisions
-from dynaloop.evaluate.intervals import estimate
-from dynaloop.evaluate.trials import difference
+from dynaloop.evaluate.intervals import estimate, estimate_difference
 from dynaloop.evaluate.verdict import verdict
 from dynaloop.experiments.logs.choices import DiscreteGoal
 from dynaloop.experiments.logs.sources import Logs, Source, opened
@@ -51,7 +50,7 @@ def run(recipe: Recipe, progress: Progress) -> Result:
         role: np.add.reduceat(s.reward * goal.gamma ** _ages(s) * (_ages(s) < horizon), s.firsts)
         for role, s in trials.items()
     }
-    gain = difference(returns["new"], returns["old"])
+    gain = estimate_difference(returns["new"], returns["old"])
     notes = [f"Some episodes were cut, so all are scored on their first {horizon} steps."] * bool(
         len(cut)
     )
