@@ -51,7 +51,7 @@ def test_errors_and_crashes_are_reported_and_the_rest_go_on(command):
     assert any("lever.py" in path.read_text() for path in Path("s").glob("cells/*/error.txt"))
     Path("mended").touch()
     cells = command(f"{line} --workers 1 --json")["cells"]
-    assert cells == {"total": 3, "finished": 3, "reused": 1, "failed": 0}
+    assert cells == {"total": 3, "finished": 3, "failed": 0}
     assert not any(Path("s").glob("cells/*/error.txt"))
 
 
@@ -74,7 +74,7 @@ def test_a_stopped_sweep_leaves_no_worker_and_goes_on(stop, command, ran):
     assert Path("s/results.csv").exists() == (stop == signal.SIGINT)
     Path("mended").touch()
     resumed = command(line)
-    assert resumed["cells"]["reused"] == 1
+    assert len(ran) == 1
     assert resumed["rows"] == command(line + "2")["rows"]
 
 

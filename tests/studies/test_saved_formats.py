@@ -21,7 +21,7 @@ READERS = [
     ("run/recipe.toml", "run run --set threads=1 --json", "FrozenLake-v1"),
     ("run/result.json", "report run", "report.html"),
     ("cart/result.json", "report cart", "report.html"),
-    ("sweep/recipe.toml", "sweep sweep --json", "'reused': 2"),
+    ("sweep/recipe.toml", "sweep sweep --json", "'finished': 2"),
     ("sweep/result.json", "report sweep", "report.html"),
     ("comparison/result.json", "report comparison", "report.html"),
     ("fit/model.json", "improve fit fit/goal.toml --json", "not yet tried"),
@@ -41,6 +41,7 @@ def examples():
 @pytest.mark.parametrize(("line", "printed"), list(dict.fromkeys(row[1:] for row in READERS)))
 def test_an_example_opens(line, printed, command, ran):
     assert printed in str(command(line))
+    assert not ran
 
 
 @pytest.mark.parametrize(("file", "line"), [row[:2] for row in READERS])

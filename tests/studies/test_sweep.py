@@ -98,7 +98,7 @@ def test_finished_cells_are_not_run_again_when_the_grid_grows_or_turns(command, 
     first = command(f"{LAKE} --grid gamma=0.5,0.9 --seeds 2")
     assert len(ran) == 4
     grown = command(f"{LAKE} --grid epsilon=0.2,0 --grid gamma=0.9,0.7,0.5 --seeds 3")
-    assert (len(ran), grown["cells"]["reused"]) == (18, 4)  # 0 is epsilon's default
+    assert len(ran) == 18  # 0 is epsilon's default
     assert all(row | {"epsilon": 0} in grown["rows"] for row in first["rows"])
     Path(grown["folder"], grown["rows"][0]["folder"], "details.json").write_text("{")
     assert command(f"sweep {grown['folder']} --json")["rows"] == grown["rows"]
@@ -123,9 +123,11 @@ def test_a_cell_whose_input_changed_is_not_finished(changed, command, ran):
     line = f"{LEVER} --set env_args.bonus_file=bonus.txt"
     command(line)
     Path(changed).touch()
-    assert command(line)["cells"]["reused"] == 1
+    command(line)
+    assert len(ran) == 1
     Path(changed).write_text(Path(changed).read_text() + "\n")
-    assert command(line)["cells"]["reused"] == 0
+    command(line)
+    assert len(ran) == 2
 
 
 def test_a_changed_log_or_goal_is_noticed(ran):
@@ -230,5 +232,5 @@ def test_a_full_disk_stops_the_sweep_and_loses_nothing(command, ran, monkeypatch
         patch.setattr(os, "fsync", fsync)
         command(f"{LAKE} --seeds 5")
     resumed = command(f"{LAKE} --seeds 5")
-    assert (len(ran), resumed["cells"]["reused"]) == (6, 2)
+    assert len(ran) == 6
     assert resumed["rows"] == command(f"{LAKE} --seeds 5 --out whole")["rows"]

@@ -14,7 +14,7 @@ from dynaloop.experiments.result import Result
 from dynaloop.experiments.store import run_files
 from dynaloop.experiments.studies.compare import Question, run_comparison
 from dynaloop.experiments.studies.grid import read_grid
-from dynaloop.experiments.studies.sweep import TABLE, Machines, is_sweep, run_sweep
+from dynaloop.experiments.studies.sweep import TABLE, Machines, Sweep, is_sweep, run_sweep
 from dynaloop.outputs.running import name_for_env, write_report
 from dynaloop.outputs.spreadsheet import csv_file
 
@@ -44,10 +44,11 @@ def sweep_in_folder(
 ) -> tuple[Result, Path]:
     grid = read_grid(recipe, axes, overrides)
     folder = _usual_folder(recipe) if out is None else Path(out)
-    with progress_bar() as progress:
-        result = run_sweep(grid, folder, machines, progress)
-    write_atomically(folder / TABLE, csv_file(result.summary["rows"]))
-    _store(result, folder)
+    planned = Sweep(grid, folder)
+    with planned.claimed(), progress_bar() as progress:
+        result = run_sweep(planned, machines, progress)
+        write_atomically(folder / TABLE, csv_file(result.summary["rows"]))
+        _store(result, folder)
     return result, folder
 
 

@@ -20,6 +20,8 @@ from dynaloop.experiments.studies.cells import Cell
 from dynaloop.experiments.workers import Crashed, in_processes
 
 FINISHED = "result.json"
+ERROR = "error.txt"
+_LOCK = ".lock"
 
 
 @dataclass(frozen=True)
@@ -39,13 +41,11 @@ def caught(work: Callable[[], Any]) -> Any:
     try:
         return work()
     except (Exception, SystemExit) as error:
-        full = {getattr(each, "errno", 0) for each in (error, error.__cause__)} & {
-            errno.ENOSPC,
-            errno.EDQUOT,
-        }
+        codes = {getattr(each, "errno", None) for each in (error, error.__cause__)}
+        full = not codes.isdisjoint({errno.ENOSPC, errno.EDQUOT})
         if isinstance(error, DynaloopError):
-            return Failure(str(error), disk_full=bool(full))
-        return Failure(f"{type(error).__name__}: {error}", traceback.format_exc(), bool(full))
+            return Failure(str(error), disk_full=full)
+        return Failure(f"{type(error).__name__}: {error}", traceback.format_exc(), full)
 
 
 def files_of(recipe: Mapping[str, Any], folder: Path) -> dict[str, bytes]:
@@ -61,9 +61,13 @@ def files_of(recipe: Mapping[str, Any], folder: Path) -> dict[str, bytes]:
 def store(files: Mapping[str, bytes], folder: Path) -> None:
     for name in sorted(files, key=lambda name: name == FINISHED):
         write_atomically(folder / name, files[name])
-    for leftover in (*folder.glob(".*.partial"), folder / "error.txt"):
-        leftover.unlink(missing_ok=True)
+
+
+def tidy_up(folder: Path) -> None:
+    """Remove what a finished cell's attempts left behind."""
     discard_checkpoints(folder)
+    for leftover in (*folder.glob(".*.partial"), folder / ERROR, folder / _LOCK):
+        leftover.unlink(missing_ok=True)
 
 
 def _run_here(job: tuple[Cell, Path]) -> Failure | None:
@@ -71,12 +75,11 @@ def _run_here(job: tuple[Cell, Path]) -> Failure | None:
 
     def run() -> None:
         folder.mkdir(exist_ok=True)
-        with FileLock(folder / ".lock"):  # a killed sweep's worker may still be stopping
+        with FileLock(folder / _LOCK):  # a killed sweep's worker may still be stopping
             files = files_of(cell.recipe, folder)
             for each in cell.variant.inputs:
                 each.require_unchanged()
             store(files, folder)
-        (folder / ".lock").unlink(missing_ok=True)
 
     return caught(run)
 

@@ -1,5 +1,6 @@
 """A sweep: its folder, the cells that are still to run, and the table of all of them."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ from dynaloop.experiments.studies.cells import Cell, Variant, cells_of, setting_
 from dynaloop.experiments.studies.grid import Grid
 from dynaloop.experiments.studies.ranking import Ranking, Sample
 from dynaloop.experiments.studies.rows import TIDY
-from dynaloop.experiments.studies.running import FINISHED, Outcomes, run_locally
+from dynaloop.experiments.studies.running import ERROR, FINISHED, Outcomes, run_locally, tidy_up
 
 MAX_WORKERS = 1024
 TABLE = "results.csv"
@@ -105,18 +106,25 @@ class Sweep:
     def run(self, cells: Sequence[Cell], machines: Machines, progress: Progress) -> None:
         # Seed by seed, so that a sweep that is stopped has tried every setting.
         waiting = sorted(self.unfinished(cells), key=lambda cell: cell.seed)
-        progress(len(cells) - len(waiting), len(cells))
+        if earlier := len(cells) - len(waiting):
+            print(f"{earlier:,} of {len(cells):,} cells were finished earlier", file=sys.stderr)
+        for cell in cells:
+            if self._found(cell).rows:
+                tidy_up(self.folder / cell.folder)
+        progress(earlier, len(cells))
         with closing(machines.run(waiting, self.folder)) as outcomes:
-            for done, (cell, failure) in enumerate(outcomes, len(cells) - len(waiting) + 1):
+            for done, (cell, failure) in enumerate(outcomes, earlier + 1):
                 if failure and failure.disk_full:
                     raise DynaloopError(
-                        f"The disk is full at {self.folder}. Free some space, then repeat this "
-                        "command: finished cells are kept."
+                        f"Cannot write to {self.folder}: the disk is full. Free some space, then "
+                        "repeat this command: finished cells are kept."
                     )
                 if failure:
                     self.failures[cell.folder] = failure.message
                     text = failure.trace or failure.message
-                    write_atomically(self.folder / cell.folder / "error.txt", text.encode())
+                    write_atomically(self.folder / cell.folder / ERROR, text.encode())
+                elif self._found(cell).rows:
+                    tidy_up(self.folder / cell.folder)
                 progress(done, len(cells))
 
     def split(self, variant: Variant) -> tuple[str, dict[str, Any]]:
@@ -159,33 +167,24 @@ class Sweep:
         return table
 
 
-def run_sweep(
-    grid: Grid, folder: Path, machines: Machines, progress: Progress = no_progress
-) -> Result:
-    """Run the cells that `folder` lacks. After Ctrl-C, the result holds those that finished."""
-    sweep, stopped = Sweep(grid, folder), None
+def run_sweep(sweep: Sweep, machines: Machines, progress: Progress = no_progress) -> Result:
+    """Run the cells that a claimed sweep lacks. After Ctrl-C, the result holds the finished."""
+    grid, stopped = sweep.grid, None
     cells, recipe = cells_of(sweep.variants, grid.seeds), {**grid.recipe, "grid": grid.axes}
-    with sweep.claimed():
-        text = tomli_w.dumps({"format": RECIPE_FORMAT, **recipe}, multiline_strings=True)
-        for stale in (FINISHED, TABLE, "report.html"):
-            (folder / stale).unlink(missing_ok=True)
-        write_atomically(folder / "recipe.toml", text.encode())
-        reused = len(cells) - len(sweep.unfinished(cells))
-        try:
-            sweep.run(cells, machines, progress)
-        except KeyboardInterrupt as stop:
-            stopped = stop
+    for stale in (FINISHED, TABLE, "report.html"):
+        (sweep.folder / stale).unlink(missing_ok=True)
+    text = tomli_w.dumps({"format": RECIPE_FORMAT, **recipe}, multiline_strings=True)
+    write_atomically(sweep.folder / "recipe.toml", text.encode())
+    try:
+        sweep.run(cells, machines, progress)
+    except KeyboardInterrupt as stop:
+        stopped = stop
     finished = len(cells) - len(sweep.unfinished(cells))
     summary: dict[str, Any] = {
         "format": RESULT_FORMAT,
         "kind": "sweep",
         "recipe": recipe,
-        "cells": {
-            "total": len(cells),
-            "finished": finished,
-            "reused": reused,
-            "failed": len(sweep.failures),
-        },
+        "cells": {"total": len(cells), "finished": finished, "failed": len(sweep.failures)},
         "ranking": None,
         "notes": [],
         "rows": sweep.table(cells),

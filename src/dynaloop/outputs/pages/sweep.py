@@ -66,9 +66,8 @@ def _failures_section(failed: Sequence[Json]) -> Section:
 
 def _headline(summary: Json) -> str:
     cells, ranking = summary["cells"], summary["ranking"]
-    text = f"{cells['finished']:,} of {cells['total']:,} cells finished"
-    text += f", {cells['reused']:,} of them earlier" * bool(cells["reused"])
-    lines = [text + "." + f" {cells['failed']:,} failed." * bool(cells["failed"])]
+    text = f"{cells['finished']:,} of {cells['total']:,} cells finished."
+    lines = [text + f" {cells['failed']:,} failed." * bool(cells["failed"])]
     if ranking and len(ranking["settings"]) > 1:
         best, figures = next(iter(ranking["settings"].items()))
         scaled = "scaled " * (len(ranking["tasks"]) > 1)

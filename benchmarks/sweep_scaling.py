@@ -1,0 +1,107 @@
+"""One sweep on one core, on two, and on a Dask cluster on loopback that loses a worker halfway.
+
+    python benchmarks/sweep_scaling.py [cores] [cluster] [overhead] [threads]
+
+Times are of the whole command, start-up included, once the kernels are compiled.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+CORES = sorted(os.sched_getaffinity(0))
+TAXI = "sweep Taxi-v4 --grid agent=dyna-q,sweeping --grid planning_steps=5,50 --set steps=20000"
+PENDULUM = "Pendulum-v1 --set steps=300 --set episodes=3"
+TINY = "dynaloop/DynaMaze-v0 --set agent=dyna-q --set steps=10 --set episodes=0"
+
+
+def start(line, cores, **options):
+    return subprocess.Popen(
+        [sys.executable, "-m", *line.split()],
+        stdout=subprocess.DEVNULL,
+        preexec_fn=lambda: os.sched_setaffinity(0, cores),
+        **options,
+    )
+
+
+def timed(line, name, cores):
+    """Seconds, and every file but those that name library versions."""
+    Path(name).mkdir()
+    began = time.perf_counter()
+    assert start(f"dynaloop {line} --json", cores, cwd=name).wait() == 0
+    return time.perf_counter() - began, files(name)
+
+
+def files(name):
+    found = (path for path in Path(name).rglob("*.*") if path.name != "versions.json")
+    return {path.relative_to(name): path.read_bytes() for path in found if path.is_file()}
+
+
+def cores():
+    line = f"{TAXI} --seeds 24"
+    timed(TAXI, "warm", CORES)
+    (one, first), (two, second) = (timed(line, f"cores-{n}", CORES[:n]) for n in (1, 2))
+    print(f"96 cells: one core {one:.1f} s, two {two:.1f} s, {one / two:.2f} times as fast")
+    print(f"  {len(first)} files, identical: {first == second}")
+
+
+def cluster():
+    line = f"{TAXI} --seeds 6"
+    _, local = timed(line, "local", CORES[:1])
+    with ExitStack() as stack:
+
+        def dask(line, **options):
+            process = start(f"dask {line}", CORES, stderr=subprocess.DEVNULL, **options)
+            stack.callback(process.kill)
+            return process
+
+        private = "--host 127.0.0.1 --dashboard-address 127.0.0.1:0 --no-dashboard"
+        dask(f"scheduler {private} --port 0 --scheduler-file address.json")
+        while not (Path("address.json").exists() and Path("address.json").read_text()):
+            time.sleep(0.5)
+        address = json.loads(Path("address.json").read_text())["address"]
+        workers = [dask(f"worker {address} {private} --nthreads 1 --no-nanny") for _ in range(2)]
+        Path("remote").mkdir()
+        sweep = start(f"dynaloop {line} --json --cluster {address}", CORES, cwd="remote")
+        while (done := len(list(Path("remote").rglob("cells/*/result.json")))) < 12:
+            assert sweep.poll() is None
+            time.sleep(0.05)
+        workers[0].send_signal(signal.SIGKILL)
+        assert sweep.wait() == 0
+    print(f"Dask, a worker killed after {done} of 24 cells: identical: {files('remote') == local}")
+
+
+def overhead():
+    timed(f"sweep {TINY}", "warm-tiny", CORES[:1])
+    for cells in (1, 200, 2000):
+        line = f"sweep {TINY} --seeds {cells}"
+        seconds, _ = timed(line, f"tiny-{cells}", CORES[:1])
+        began = time.perf_counter()
+        assert start(f"dynaloop {line} --json", CORES[:1], cwd=f"tiny-{cells}").wait() == 0
+        again = time.perf_counter() - began
+        print(
+            f"{cells} tiny cells on one core: {seconds:.1f} s; all finished before: {again:.1f} s"
+        )
+
+
+def threads():
+    """A cell has one thread, and `train` as many as there are cores."""
+    found = [
+        timed(f"{command} {PENDULUM}", command, CORES)[1].items() for command in ("sweep", "train")
+    ]
+    saves = [[data for path, data in each if path.suffix == ".safetensors"] for each in found]
+    print(f"JAX with one thread and with {len(CORES)}: identical: {saves[0] == saves[1] != []}")
+
+
+if __name__ == "__main__":
+    checks = {check.__name__: check for check in (cores, cluster, overhead, threads)}
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        for name in sys.argv[1:] or checks:
+            checks[name]()
