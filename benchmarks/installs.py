@@ -13,7 +13,6 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 import urllib.request
 from pathlib import Path
 
@@ -89,12 +88,13 @@ def use(venv, folder, read_only):
     for extra, command in NEEDS_EXTRA.items():
         done = subprocess.run([*program, *command.split()], capture_output=True, **options)
         assert f'pip install "dynaloop[{extra}]"'.encode() in done.stderr, done.stderr
-    began = time.perf_counter()
-    call(*program, *COMMANDS[0].split(), **options)
-    seconds = time.perf_counter() - began
+    compiled = set((home if read_only else venv).rglob("*.nbc"))
+    assert compiled, "Numba cached nothing"
     assert any(home.glob(".cache/dynaloop/jax/*")), "JAX cached nothing"
-    assert not read_only or any(home.glob(".cache/**/*.nbc")), "Numba cached nothing"
-    return seconds
+    stamps = {path: path.stat().st_mtime_ns for path in compiled}
+    call(*program, *COMMANDS[0].split(), **options)
+    again = (home if read_only else venv).rglob("*.nbc")
+    assert stamps == {path: path.stat().st_mtime_ns for path in again}, "Numba compiled again"
 
 
 def main(pythons):
@@ -110,9 +110,9 @@ def main(pythons):
                 call("uv", "venv", "--python", python, venv)
                 call("uv", "pip", "install", "--python", venv, "--compile-bytecode", source)
                 for read_only in (True, False):
-                    seconds = use(venv, scratch / f"{venv.name}-{read_only}", read_only)
+                    use(venv, scratch / f"{venv.name}-{read_only}", read_only)
                     mode = "read-only" if read_only else "writable"
-                    print(f"{version}, {name}, {mode}: ok; train again {seconds:.1f} s", flush=True)
+                    print(f"{version}, {name}, {mode}: ok", flush=True)
             extras = f"{sources['wheel']}[cuda,dask,mujoco,tensorboard]"
             call("uv", "pip", "install", "--python", venv, "--dry-run", extras)
             print(f"{version}: every extra resolves", flush=True)

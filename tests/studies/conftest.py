@@ -50,6 +50,12 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
     Path("prices.py").write_text("PRIZE = 1")
 
 
+@pytest.fixture(autouse=True)
+def without_plots(monkeypatch):
+    """They take most of a small sweep's time. The docs' examples draw them."""
+    monkeypatch.setattr("dynaloop.outputs.report.plot_image", lambda plot: b"")
+
+
 @pytest.fixture
 def ran(monkeypatch):
     """Runs cells in this process, which saves starting workers, and lists those that ran."""

@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from pathlib import Path
 
 import gymnasium as gym
@@ -127,7 +128,9 @@ def test_a_setting_with_no_effect_is_called_better_within_the_stated_level(monke
     monkeypatch.setattr(compare, "read_grid", lambda *_: Grid({"seeds": 10}, {}))
     monkeypatch.setattr(compare, "Sweep", Lottery)
     monkeypatch.setattr(scores, "RESAMPLES", 100)
-    Path("s/cells").mkdir(parents=True)
+    monkeypatch.setattr(compare, "is_sweep", lambda _: True)
+    monkeypatch.setattr(Lottery, "claimed", lambda _: nullcontext())
+    monkeypatch.setattr(Lottery, "run", lambda *_: None)
     found = [compare.run_comparison([Path("s")], compare.Question()).summary for _ in range(300)]
     better = sum(each["verdict"] == "better" for each in found)
     assert better <= 0.025 * len(found)

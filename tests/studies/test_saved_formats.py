@@ -22,6 +22,7 @@ READERS = [
     ("run/result.json", "report run", "report.html"),
     ("cart/result.json", "report cart", "report.html"),
     ("sweep/recipe.toml", "sweep sweep --json", "'finished': 2"),
+    ("sweep/sweep.json", "sweep sweep --json", "'finished': 2"),
     ("sweep/result.json", "report sweep", "report.html"),
     ("comparison/result.json", "report comparison", "report.html"),
     ("fit/model.json", "improve fit fit/goal.toml --json", "not yet tried"),

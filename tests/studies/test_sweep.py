@@ -68,7 +68,7 @@ EVERY_KIND = {
 
 
 @pytest.mark.parametrize("module", [*pkgutil.iter_modules(kinds.__path__)], ids=lambda m: m.name)
-def test_every_kind_gives_rows_that_answer_to_the_grid(module, ran):
+def test_every_kind_gives_rows_that_answer_to_the_grid(module, ran, command):
     kind = module.name.replace("_", "-")
     recipe, grid, column = EVERY_KIND[kind]
     found = dl.sweep({"kind": kind, **recipe}, grid, out="s")
@@ -78,7 +78,7 @@ def test_every_kind_gives_rows_that_answer_to_the_grid(module, ran):
     assert list(by_value) == list(map(repr, values))
     assert len(set(by_value.values()) - {None}) == len(values)
     assert f"a sweep over {key}" in Path("s/report.html").read_text()
-    assert dl.sweep("s")["rows"] == found["rows"]
+    assert command("sweep s --json")["rows"] == found["rows"]
     assert len(ran) == len(values)
 
 
@@ -184,6 +184,14 @@ def test_more_refusals(ran):
     with pytest.raises(dl.DynaloopError, match=r"At goal\.gamma=2"):
         dl.sweep({"kind": "improve-discrete", **earlier("fit-discrete")}, {"goal.gamma": [1, 2]})
     assert not ran
+
+
+def test_a_folder_that_only_looks_like_a_sweep_is_left_alone(ran):
+    Path("mine/cells").mkdir(parents=True)
+    Path("mine/results.csv").write_text("precious")
+    with pytest.raises(dl.DynaloopError, match="holds files, and no sweep"):
+        dl.sweep("cart", out="mine")
+    assert Path("mine/results.csv").read_text() == "precious"
 
 
 def test_a_file_never_runs_code(command, ran):

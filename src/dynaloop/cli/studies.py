@@ -20,6 +20,7 @@ def sweep(
     *,
     grid: Repeated = (),
     seeds: int | None = None,
+    steps: int | None = None,
     overrides: Overrides = (),
     workers: Workers = None,
     cluster: Cluster = None,
@@ -32,6 +33,7 @@ def sweep(
         recipe: A preset, a recipe file, a sweep's folder, or an environment to train in.
         grid: The values to try for a setting: key=a,b,c. May be repeated.
         seeds: How many for each setting. Default: the recipe's.
+        steps: Real steps for each seed, as in `train`.
         out: The sweep's folder, new or used before. Default: runs/NAME-sweep.
     """
     from dynaloop.cli.execute import show
@@ -40,7 +42,8 @@ def sweep(
     from dynaloop.experiments.studies.sweep import TABLE, Machines
     from dynaloop.outputs.studies import sweep_in_folder
 
-    settings = parse_overrides(overrides) | ({} if seeds is None else {"seeds": seeds})
+    counts = {"seeds": seeds, "steps": steps}
+    settings = {k: v for k, v in counts.items() if v is not None} | parse_overrides(overrides)
     machines = Machines(workers, cluster)
     with redirect_stdout(sys.stderr):  # a user's environment may print
         result, folder = sweep_in_folder(recipe, parse_axes(grid), settings, machines, out)

@@ -3,6 +3,7 @@
 import pkgutil
 import tomllib
 from collections.abc import Iterable, Mapping
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -23,9 +24,14 @@ def preset_names() -> list[str]:
     return sorted(path.stem for path in PRESETS.glob("*.toml"))
 
 
+@cache
+def _kinds_in(package: ModuleType) -> list[str]:
+    return [module.name.replace("_", "-") for module in pkgutil.iter_modules(package.__path__)]
+
+
 def kind_module(kind: object, package: ModuleType = kinds) -> ModuleType:
     """The module of `package` that handles one kind of recipe."""
-    names = [module.name.replace("_", "-") for module in pkgutil.iter_modules(package.__path__)]
+    names = _kinds_in(package)
     if not isinstance(kind, str) or kind not in names:
         raise unknown("kind of recipe", str(kind), names)
     return import_module(f"{package.__name__}.{kind.replace('-', '_')}")

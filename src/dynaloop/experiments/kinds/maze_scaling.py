@@ -41,9 +41,14 @@ def _shortest_path(env: gym.Env) -> int:
     return round(1 + np.log(value) / np.log(gamma))
 
 
-def run(recipe: Recipe, progress: Progress) -> Result:
+def check(recipe: Recipe) -> tuple[int, dict[str, Any]]:
+    """The length of the maze's shortest path, and the agents."""
     env = make_env(recipe.env, recipe.env_args)
-    shortest, entrants = _shortest_path(env), recipe.entrants(env)
+    return _shortest_path(env), recipe.entrants(env)
+
+
+def run(recipe: Recipe, progress: Progress) -> Result:
+    shortest, entrants = check(recipe)
 
     def until_short(job: tuple[str, int, int], report: Progress) -> tuple[Budget, int, bool]:
         label, scale, index = job

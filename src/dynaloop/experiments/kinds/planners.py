@@ -13,6 +13,7 @@ from pydantic import Field
 from dynaloop.core.budget import Budget
 from dynaloop.core.contracts import Progress
 from dynaloop.core.errors import DynaloopError
+from dynaloop.core.mdp import MDP
 from dynaloop.evaluate.exact import Yardstick
 from dynaloop.experiments.checkpoints import run_jobs_once
 from dynaloop.experiments.contest import Contest
@@ -29,7 +30,8 @@ class Recipe(Contest):
     computation: int = Field(100_000, ge=1, lt=2**53)
 
 
-def run(recipe: Recipe, progress: Progress) -> Result:
+def check(recipe: Recipe) -> tuple[MDP, dict[str, Any], float]:
+    """The world's true model, the agents, and the gamma that they share."""
     env = make_env(recipe.env, recipe.env_args)
     mdp, entrants = known_model(env), recipe.entrants(env)
     gammas = {chosen.Settings.checked(settings).gamma for chosen, settings in entrants.values()}
@@ -37,7 +39,12 @@ def run(recipe: Recipe, progress: Progress) -> Result:
         raise DynaloopError(
             "The agents can only be compared at one gamma, under 1. Set it for all."
         )
-    yardstick = Yardstick(mdp, gammas.pop())
+    return mdp, entrants, gammas.pop()
+
+
+def run(recipe: Recipe, progress: Progress) -> Result:
+    mdp, entrants, gamma = check(recipe)
+    yardstick = Yardstick(mdp, gamma)
     checkpoints = {
         axis: np.unique(np.geomspace(max(most / span, 1), most, POINTS).round().astype(int))
         for axis, most, span in (

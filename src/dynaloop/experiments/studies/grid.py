@@ -106,7 +106,8 @@ def _storable(name: str, value: Any) -> Any:
 
 def _is_environment(source: Any) -> bool:
     name = os.fspath(source)
-    if Path(name).suffix.lower() == ".toml" or os.path.isdir(name):
+    suffix = Path(name).suffix.lower()
+    if suffix == ".toml" or os.path.isdir(name) or (os.path.isfile(name) and not suffix):
         return False
     # Ids end in a version, classes have a colon and mazes a suffix.
     return bool(re.search(r"-v\d+$|[:.]", name)) or not get_close_matches(name, preset_names())
@@ -141,6 +142,8 @@ def read_grid(
         for env in merged.get("env", [recipe.get("env")]):
             if env not in (trusted or ()):
                 refuse_code(str(source), env, "--set env=NAME" if trusted is None else "--env NAME")
+    if "kind" in merged:
+        raise DynaloopError("A sweep is of one kind of recipe. Run a sweep for each kind.")
     if "seeds" in merged or ("seed" in given and "seeds" in overrides):
         raise DynaloopError("Give seeds as one count, or list them in the grid as seed = [3, 7].")
     points = math.prod(len(values) for key, values in merged.items() if key != "seed")

@@ -74,7 +74,7 @@ def _run_here(job: tuple[Cell, Path]) -> Failure | None:
     cell, folder = job
 
     def run() -> None:
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / _LOCK):  # a killed sweep's worker may still be stopping
             files = files_of(cell.recipe, folder)
             for each in cell.variant.inputs:

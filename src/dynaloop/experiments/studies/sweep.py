@@ -1,5 +1,6 @@
 """A sweep: its folder, the cells that are still to run, and the table of all of them."""
 
+import json
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -11,11 +12,12 @@ import tomli_w
 
 from dynaloop.core.contracts import Progress, no_progress
 from dynaloop.core.errors import DynaloopError
+from dynaloop.core.formats import check_format
 from dynaloop.core.settings import whole_number
-from dynaloop.core.store import write_atomically
+from dynaloop.core.store import read_text, to_json, write_atomically
 from dynaloop.experiments.folders import locked
 from dynaloop.experiments.parallel import usable_cores
-from dynaloop.experiments.recipe import RECIPE_FORMAT, read_recipe
+from dynaloop.experiments.recipe import RECIPE_FORMAT
 from dynaloop.experiments.result import Result
 from dynaloop.experiments.run import RESULT_FORMAT
 from dynaloop.experiments.store import read_run
@@ -27,6 +29,8 @@ from dynaloop.experiments.studies.running import ERROR, FINISHED, Outcomes, run_
 
 MAX_WORKERS = 1024
 TABLE = "results.csv"
+MARK = "sweep.json"
+SWEEP_FORMAT = 1  # of the folder, and of how cells are named
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,13 @@ class Found(NamedTuple):
 
 
 def is_sweep(folder: Path) -> bool:
-    return (folder / "cells").is_dir()
+    if not (mark := folder / MARK).is_file():
+        return False
+    try:
+        check_format(json.loads(read_text(mark, "file", 1000))["format"], SWEEP_FORMAT, mark)
+    except (json.JSONDecodeError, KeyError, TypeError) as error:
+        raise DynaloopError(f"{mark} is damaged, or is not dynaloop's. Check the path.") from error
+    return True
 
 
 class Sweep:
@@ -77,14 +87,7 @@ class Sweep:
         if not is_sweep(folder) and any(folder.glob("[!.]*")):
             raise DynaloopError(f"{folder} holds files, and no sweep. Choose another --out.")
         with locked(folder):
-            if (folder / "recipe.toml").exists():
-                read_recipe(folder)  # which refuses the folder of a newer dynaloop
-            try:
-                (folder / "cells").mkdir(exist_ok=True)
-            except OSError as error:
-                raise DynaloopError(
-                    f"Cannot write to {folder}: {error.strerror}. Choose another --out."
-                ) from error
+            write_atomically(folder / MARK, to_json({"format": SWEEP_FORMAT}).encode())
             for leftover in folder.glob(".*.partial"):
                 leftover.unlink()
             yield
@@ -129,7 +132,11 @@ class Sweep:
 
     def split(self, variant: Variant) -> tuple[str, dict[str, Any]]:
         """A variant's setting in words, and the part of it that says which task it is on."""
-        task = {k: v for k, v in variant.setting.items() if k.split(".")[0] in self.tidy.task}
+        task = {
+            key: value
+            for key, value in variant.setting.items()
+            if {key.partition(".")[0], key.rpartition(".")[2]} & set(self.tidy.task)
+        }
         return setting_text({k: v for k, v in variant.setting.items() if k not in task}), task
 
     def samples(self, cells: Sequence[Cell]) -> list[Sample]:
