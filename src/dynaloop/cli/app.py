@@ -1,5 +1,7 @@
 """The commands. Each imports what it needs when it runs, which keeps `--help` quick."""
 
+import atexit
+import gc
 import sys
 from pathlib import Path
 
@@ -86,7 +88,7 @@ def report(folder: Path, /) -> None:
         folder: The folder that a run wrote.
     """
     from dynaloop.experiments.store import read_run
-    from dynaloop.outputs.running import write_report
+    from dynaloop.outputs.drawing import write_report
 
     print(f"Report: {write_report(read_run(folder), folder)}")
 
@@ -109,6 +111,9 @@ for _command in (studies.sweep, studies.compare, logs.fit, logs.improve, logs.ex
 
 
 def main() -> None:
+    # Imports make many objects and little garbage, and at exit nothing is worth collecting.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(sys.argv[1:])
     except DynaloopError as error:

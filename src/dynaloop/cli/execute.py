@@ -1,15 +1,16 @@
 """What every command that gives a result does: run, keep, show."""
 
 import sys
-from contextlib import redirect_stdout
+from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 
 from dynaloop.cli.terminal import print_page
 from dynaloop.core.settings import Settings
 from dynaloop.core.store import to_json
 from dynaloop.experiments.result import Result
+from dynaloop.outputs.drawing import drawing_ahead, write_report
 from dynaloop.outputs.page import page_for
-from dynaloop.outputs.running import run_in_folder, write_report
+from dynaloop.outputs.running import run_in_folder
 
 
 def show(result: Result, folder: Path, as_json: bool, out: Path | None) -> None:
@@ -27,6 +28,7 @@ def show(result: Result, folder: Path, as_json: bool, out: Path | None) -> None:
 def execute(recipe: Settings, name: str, out: Path | None, as_json: bool) -> None:
     stdout = sys.stdout  # is kept for the result, since a user's environment may print
     with (
+        drawing_ahead() if out or not as_json else nullcontext(),
         redirect_stdout(sys.stderr),
         run_in_folder(recipe, name, out) as (result, folder),
         redirect_stdout(stdout),

@@ -3,7 +3,7 @@
 Compiled code neither allocates nor checks bounds: Python does both before it calls a kernel.
 """
 
-import zlib
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -12,7 +12,10 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
-from numba.extending import intrinsic, register_jitable
+from numba.extending import intrinsic, overload, register_jitable
+
+from dynaloop.core.kernel_cache import cached, source_hash
+from dynaloop.core.linking import PIPELINE
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Record = Any
@@ -24,19 +27,18 @@ unsigned = cast(Callable[[Any], int], np.uint32)
 
 # Without Numba's runtime, passing arrays between functions costs no atomic reference counts.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INLINED = _OPTIONS | {"forceinline": True, "pipeline_class": PIPELINE}
 _SOURCES = [
     path.read_bytes()
     for layer in ("core", "tabular")
     for path in sorted(Path(__file__).parents[1].glob(f"{layer}/*.py"))
 ]
-_SOURCE_HASH = zlib.crc32(b"".join(s for s in _SOURCES if b"@inlined" in s or b"@kernel" in s))
+_SOURCE_HASH = source_hash(s for s in _SOURCES if re.search(rb"@(inlined|kernel|intrinsic)", s))
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It is cached on disk and releases the GIL."""
-    # Numba notices edits to a kernel's own file only. It names the cache after this attribute.
-    function.__qualname__ += f"_{_SOURCE_HASH:08x}"
-    return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+    return cast(Function, cached(function, _SOURCE_HASH, **_OPTIONS))
 
 
 def undispatched(function: Function, *like: Any) -> Function:
@@ -46,7 +48,25 @@ def undispatched(function: Function, *like: Any) -> Function:
 
 def inlined(function: Function) -> Function:
     """Compile a function into the kernels that call it."""
+    return cast(Function, register_jitable(**_INLINED)(function))
+
+
+def inlined_often(function: Function) -> Function:
+    """Like `inlined`, but optimised before it is copied to its many callers."""
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+def inlined_if_none(function: Function) -> Function:
+    """Like `inlined`, but the function does nothing unless its first argument is None.
+
+    Numba leaves out a branch that needs an argument to be something, but not the other way round.
+    """
+
+    def choose(first: Any, *others: Any) -> Any:
+        return function if isinstance(first, numba.types.NoneType) else lambda *arguments: None
+
+    overload(function, jit_options=cast(Any, _INLINED), strict=False)(choose)
+    return function
 
 
 @intrinsic

@@ -1,8 +1,8 @@
 """One call to `learn` that someone follows: callbacks, a log, a checkpoint or a progress bar."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from dynaloop.core.checkpoint import Checkpoint
 from dynaloop.core.contracts import Progress, no_progress
 from dynaloop.core.driver import Goal
 from dynaloop.core.errors import DynaloopError
+from dynaloop.core.progress import progress_bar
 from dynaloop.core.store import PathLike
 
 if TYPE_CHECKING:
@@ -22,21 +23,6 @@ CUT_EPISODE = (
     "The checkpoint was taken inside an episode that the environment cannot go back to, so a new "
     "episode began there. No real step is lost, but an uninterrupted run would differ."
 )
-
-
-@contextmanager
-def progress_bar() -> Iterator[Progress]:
-    """A bar on stderr, shown only in a terminal or a notebook."""
-    import rich.console
-    import rich.progress
-
-    console = rich.console.Console(stderr=True)
-    hidden = not (console.is_terminal or console.is_jupyter)
-    with rich.progress.Progress(
-        console=console, transient=True, redirect_stdout=False, disable=hidden
-    ) as bar:
-        task = bar.add_task("Running", total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
 class Learning:

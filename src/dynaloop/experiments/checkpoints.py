@@ -27,7 +27,8 @@ from dynaloop.experiments.recipe import kind_of
 from dynaloop.experiments.result import Result
 from dynaloop.experiments.run import library_version, run_recipe
 from dynaloop.experiments.seed_runs import SeedRun
-from dynaloop.worlds.naming import source_of
+from dynaloop.experiments.studies.inputs import code_of
+from dynaloop.worlds.naming import env_maker
 
 _RECORDS = {record.__name__: record for record in (Budget, Evaluation, SeedRun)}
 _current: ContextVar[Path | None] = ContextVar("checkpoint folder", default=None)
@@ -40,11 +41,14 @@ def _digest(content: bytes) -> str:
 def identity_of(recipe: Settings) -> dict[str, Any]:
     """All that a recipe's result is known to depend on."""
     values = recipe.model_dump(mode="json", exclude_none=True, exclude={"threads", "tensorboard"})
-    code = source_of(values.get("env", ""))
+    code = b""
+    if ":" in (env := values.get("env", "")):
+        env_maker(env)  # imports it, or says what is wrong
+        code = b"".join(path.read_bytes() for path in code_of(env))
     return {
         "kind": kind_of(recipe),
         "recipe": values,
-        "the environment's code": code and _digest(code),
+        "the environment's code": _digest(code) if code else None,
         "dynaloop's version": library_version("dynaloop"),
     }
 

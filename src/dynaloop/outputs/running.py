@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from dynaloop.core.errors import DynaloopError
-from dynaloop.core.learning import CUT_EPISODE, progress_bar
+from dynaloop.core.learning import CUT_EPISODE
+from dynaloop.core.progress import progress_bar
 from dynaloop.core.settings import Settings
 from dynaloop.core.store import PathLike, to_json, write_atomically
 from dynaloop.experiments.checkpoints import checkpoint_folders, identity_of, run_resumably
@@ -18,15 +19,7 @@ from dynaloop.experiments.recipe import build_recipe, load_recipe
 from dynaloop.experiments.result import Result
 from dynaloop.experiments.run import with_recipe
 from dynaloop.experiments.store import recipe_text, run_files
-
-REPORT = "report.html"
-
-
-def write_report(result: Result, folder: Path) -> Path:
-    from dynaloop.outputs.report import report_html  # Matplotlib is slow to import
-
-    write_atomically(folder / REPORT, report_html(result))
-    return folder / REPORT
+from dynaloop.outputs.drawing import REPORT, write_report
 
 
 def name_for_env(env: str) -> str:

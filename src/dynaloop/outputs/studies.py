@@ -15,7 +15,8 @@ from dynaloop.experiments.store import run_files
 from dynaloop.experiments.studies.compare import Question, run_comparison
 from dynaloop.experiments.studies.grid import read_grid
 from dynaloop.experiments.studies.sweep import TABLE, Machines, Sweep, is_sweep, run_sweep
-from dynaloop.outputs.running import name_for_env, write_report
+from dynaloop.outputs.drawing import write_report
+from dynaloop.outputs.running import name_for_env
 from dynaloop.outputs.spreadsheet import csv_file
 
 

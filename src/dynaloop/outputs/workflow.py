@@ -12,6 +12,7 @@ from dynaloop.experiments.logs.recipes import fit_recipe, improve_recipe, verdic
 from dynaloop.experiments.result import Result
 from dynaloop.experiments.run import run_recipe
 from dynaloop.experiments.store import run_files
+from dynaloop.outputs.drawing import write_report
 from dynaloop.outputs.page import page_for
 
 
@@ -27,11 +28,10 @@ class LogResult(Result):
 
     def save(self, folder: PathLike) -> None:
         """Write the folder that the command would have written, with its report."""
-        from dynaloop.outputs.report import report_html  # Matplotlib is slow to import
-
         with new_run_folder(Path(folder), "") as made:
-            for name, content in (run_files(self) | {"report.html": report_html(self)}).items():
+            for name, content in run_files(self).items():
                 write_atomically(made / name, content)
+            write_report(self, made)
 
     def __repr__(self) -> str:
         page = page_for(self)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from dynaloop.core.compiled import Record, inlined, larger, unsigned
+from dynaloop.core.compiled import Record, inlined, inlined_often, larger, unsigned
 from dynaloop.tabular.hope import planning_bonus
 from dynaloop.tabular.model import sample_outcome, steps_since_tried
 from dynaloop.tabular.tables import Tables
@@ -114,7 +114,7 @@ def time_bonus(t: Tables, row: int, action: int, kappa: float) -> float:
     return kappa * math.sqrt(np.float32(steps_since_tried(t, row, action)))
 
 
-@inlined
+@inlined_often
 def back_up(t: Tables, first: int) -> None:
     """One planning update of the pair whose outcomes start at `first`: (8.1) or (8.2)."""
     run, row, action = t.run[0], t.outcomes[first].row, t.outcomes[first].action

@@ -3,7 +3,7 @@
 `queue` and `tree` are None for agents that do not use them, and Numba then leaves their code out.
 """
 
-from dynaloop.core.compiled import inlined
+from dynaloop.core.compiled import inlined, inlined_if_none
 from dynaloop.tabular import lookahead, optimism, sweeping
 from dynaloop.tabular.backups import back_up, learn_from_step, refresh_value
 from dynaloop.tabular.hope import add_acting_bonus
@@ -58,10 +58,15 @@ def observe(
 @inlined
 def plan(t: Tables, queue: Queue | None, updates: int) -> None:
     """Search control picks pairs, and each is updated from the model."""
-    run = t.run[0]
     if queue is not None:
         sweeping.sweep(t, queue, updates)
-    elif run.search_control == UNIFORM:
+    _plan_without_queue(queue, t, updates)
+
+
+@inlined_if_none
+def _plan_without_queue(queue: Queue | None, t: Tables, updates: int) -> None:
+    run = t.run[0]
+    if run.search_control == UNIFORM:
         plan_uniformly(t, updates)
     else:
         for _ in range(updates):

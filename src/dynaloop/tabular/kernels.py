@@ -4,6 +4,7 @@ import numpy as np
 
 from dynaloop.core.compiled import inlined, kernel, random_bits, signed
 from dynaloop.core.mdp import MDP
+from dynaloop.core.references import by_reference
 from dynaloop.core.table_env import begin_episode, take_step
 from dynaloop.tabular import dyna
 from dynaloop.tabular.backups import back_up, learn_from_step, refresh_value
@@ -14,11 +15,12 @@ from dynaloop.tabular.tables import Queue, Tables, has_room
 
 @kernel
 def add_state(t: Tables) -> int:
-    return dyna.add_state(t)
+    return dyna.add_state(by_reference(t))
 
 
 @kernel
 def set_blocked(t: Tables, row: int, blocked: np.ndarray) -> None:
+    t = by_reference(t)
     if not t.run[0].masked:
         t.run[0].masked = True
         for other in range(t.run[0].states):
@@ -45,6 +47,7 @@ def observe_then_act(
 
     One call does both because, from Python, a call costs more than the work.
     """
+    t, queue, tree = by_reference(t), by_reference(queue), by_reference(tree)
     if row:
         dyna.observe(t, queue, row, action, reward, next_row, terminated, truncated)
     return dyna.act(t, tree, next_row) if then_act else -1
@@ -52,24 +55,24 @@ def observe_then_act(
 
 @kernel
 def plan(t: Tables, queue: Queue | None, updates: int) -> None:
-    dyna.plan(t, queue, updates)
+    dyna.plan(by_reference(t), by_reference(queue), updates)
 
 
 @kernel
 def score_actions(t: Tables, tree: Tree | None, row: int) -> None:
-    dyna.score_actions(t, tree, row)
+    dyna.score_actions(by_reference(t), by_reference(tree), row)
 
 
 @kernel
 def draw_tried_pair(t: Tables) -> tuple[int, int]:
-    outcome = t.outcomes[uniform_pair(t, random_bits(t.run[0]))]
+    outcome = t.outcomes[uniform_pair(by_reference(t), random_bits(t.run[0]))]
     return outcome.row, outcome.action
 
 
 @kernel
 def back_up_pair(t: Tables, row: int, action: int) -> None:
     if t.pairs[row, action].first:
-        back_up(t, t.pairs[row, action].first)
+        back_up(by_reference(t), t.pairs[row, action].first)
 
 
 @kernel
@@ -77,6 +80,7 @@ def back_up_given(
     t: Tables, row: int, action: int, reward: float, next_row: int, terminated: bool
 ) -> None:
     """A sample backup from an outcome that a user's model drew."""
+    t = by_reference(t)
     learn_from_step(t, row, action, reward, next_row, terminated, t.pairs[row, action].count)
     t.run[0].imagined += 1
 
@@ -105,6 +109,7 @@ def run_in_table(
 
     `elapsed`, which is also returned, counts this episode's steps, and is -1 between episodes.
     """
+    t, queue, tree = by_reference(t), by_reference(queue), by_reference(tree)
     run, world = t.run[0], position[0]
     row = _row_of(t, rows, world.state) if elapsed >= 0 else 0
     while run.real < last_step and run.episodes < last_episode and has_room(t):

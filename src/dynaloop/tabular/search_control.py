@@ -10,6 +10,7 @@ from dynaloop.core.compiled import (
     random_bits,
     unsigned,
 )
+from dynaloop.core.references import by_reference, by_value
 from dynaloop.tabular.backups import back_up, is_plain_grid
 from dynaloop.tabular.model import sample_outcome
 from dynaloop.tabular.policy import epsilon_greedy
@@ -39,7 +40,7 @@ def plan_uniformly(shared: Tables, updates: int) -> None:
 
     Every branch runs the same code. In each, the compiler drops the tests that it has just passed.
     """
-    t = Tables(copy_to_stack(shared.run), *shared[1:])
+    t = by_reference(Tables(copy_to_stack(shared.run), *by_value(shared)[1:]))
     run = t.run[0]
     if (
         not is_plain_grid(t)

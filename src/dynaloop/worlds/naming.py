@@ -45,7 +45,7 @@ def _import_module(name: str) -> ModuleType:
         ) from error
 
 
-def _maker(name: str) -> Callable[..., Any]:
+def env_maker(name: str) -> Callable[..., Any]:
     if ":" in name:
         source, _, attribute = name.rpartition(":")
         is_file = source.endswith(".py")
@@ -67,17 +67,8 @@ def _maker(name: str) -> Callable[..., Any]:
     return lambda **arguments: gym.make(name, **{"disable_env_checker": True, **arguments})
 
 
-def source_of(name: str) -> bytes | None:
-    """The file that defines an environment named as the user's own code."""
-    if ":" not in name:
-        return None
-    maker = _maker(name)
-    path = getattr(sys.modules.get(getattr(maker, "__module__", "")), "__file__", None)
-    return None if path is None else Path(path).read_bytes()
-
-
 def make_env(name: str, arguments: Mapping[str, Any]) -> gym.Env:
-    maker = _maker(name)
+    maker = env_maker(name)
     try:
         env = maker(**arguments)
     except DynaloopError:

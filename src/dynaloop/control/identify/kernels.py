@@ -9,18 +9,20 @@ and the output is the first state. A linear model has no rows in `inner`. The pa
 """
 
 import math
+from functools import partial
 from typing import Any
 
-import numba
 import numpy as np
+
+from dynaloop.core.kernel_cache import cached
 
 STATE_LIMIT = 1e6  # in standard deviations of the output: a diverging model stays finite
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc"}}
-kernel = numba.njit(cache=True, nogil=True, **_OPTIONS)
+kernel: Any = partial(cached, **_OPTIONS)
 # Without Numba's runtime, passing arrays between functions costs no atomic reference counts.
 _LEAN: dict[str, Any] = _OPTIONS | {"_nrt": False, "forceinline": True}
-lean_kernel = numba.njit(cache=True, nogil=True, **_LEAN)
+lean_kernel: Any = partial(cached, **_LEAN)
 
 
 @lean_kernel

@@ -1,15 +1,14 @@
 """The controller's law, and its loop with a model, compiled. Callers check every size."""
 
 import inspect
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numba
 import numpy as np
 
 from dynaloop.control.identify.kernels import read_plant, step_plant
+from dynaloop.core.kernel_cache import cached, source_hash
 
 LARGEST_READING = 1e30
 P, I, D, AHEAD = range(4)  # noqa: E741
@@ -22,12 +21,9 @@ Law = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 def kernel(function: Callable[..., None]) -> Any:
     """Exact arithmetic, as in exported code, and no allocation."""
-    # Numba notices edits to a kernel's own file only. It names the cache after this attribute.
-    function.__qualname__ += (
-        f"_{zlib.crc32(Path(inspect.getfile(step_plant.py_func)).read_bytes()):08x}"
-    )
+    callees = source_hash([Path(inspect.getfile(step_plant.py_func)).read_bytes()])
     options: dict[str, Any] = {"_nrt": False, "forceinline": True, "error_model": "numpy"}
-    return numba.njit(cache=True, nogil=True, **options)(function)
+    return cached(function, callees, **options)
 
 
 @kernel

@@ -76,8 +76,8 @@ def _with_imports(files: list[Path], root: Path) -> list[Path]:
     return files
 
 
-def _code(env: str) -> list[Path]:
-    """The source of an environment that has been made, unless it is an installed library."""
+def code_of(env: str) -> list[Path]:
+    """The source of an environment that has been imported, unless it is an installed library."""
     source = env.rpartition(":")[0]
     if source.endswith(".py"):
         file = Path(os.path.abspath(source))
@@ -90,7 +90,7 @@ def _code(env: str) -> list[Path]:
 
 
 def input_paths(recipe: Mapping[str, Any]) -> list[str]:
-    paths = _code(recipe.get("env", ""))
+    paths = code_of(recipe.get("env", ""))
     for key, inside in PATH_SETTINGS.items():
         for text in _texts(recipe.get(key)):
             paths.append(Path(text, inside) if os.path.isdir(text) else Path(text))

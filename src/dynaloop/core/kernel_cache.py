@@ -1,0 +1,46 @@
+"""Numba's disk cache, made safe for edits, for several processes and for a full disk."""
+
+import zlib
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numba
+from filelock import FileLock
+from numba.core.caching import FunctionCache
+
+from dynaloop.core import progress
+
+
+class _Cache(FunctionCache):
+    def __init__(self, function: Callable[..., Any], allocates: bool) -> None:
+        super().__init__(function)
+        self._allocates = allocates
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba first imports its whole library, a third of a second that only allocation needs.
+        load = super().load_overload if self._allocates else self._load_overload
+        if (compiled := load(signature, context)) is None:
+            context.refresh()
+            progress.note_compiling()
+        return compiled
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        # Unlocked, two processes can give one file name to two different kernels.
+        with suppress(OSError), FileLock(Path(self.cache_path, "kernels.lock")):
+            super().save_overload(signature, compiled)
+
+
+def source_hash(sources: Iterable[bytes]) -> str:
+    return f"{zlib.crc32(b''.join(sources)):08x}"
+
+
+def cached(function: Callable[..., Any], callees: str = "", **options: Any) -> Any:
+    """Compile a function that releases the GIL. `callees` is the `source_hash` of what it calls."""
+    # Numba notices edits to a kernel's own file only. It names the cache after this attribute.
+    function.__qualname__ += f"_{callees}"
+    dispatcher = numba.njit(nogil=True, **options)(function)
+    if not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        dispatcher._cache = _Cache(function, options.get("_nrt", True))
+    return dispatcher
