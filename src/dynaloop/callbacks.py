@@ -119,7 +119,6 @@ class EvalCallback(_Periodic):
         self.log_path, self.best_model_save_path = log_path, best_model_save_path
         self.callback_on_new_best = self._adopt(callback_on_new_best)
         self.callback = self._adopt(callback_after_eval)
-        self.last_evaluation: Evaluation | None = None
         self.evaluations_timesteps: list[int] = []
         self.evaluations_results: list[list[float]] = []
         self.evaluations_length: list[list[int]] = []
@@ -150,7 +149,6 @@ class EvalCallback(_Periodic):
     def _on_period(self) -> bool:
         agent, best = self.model, self.best_mean_reward
         measured = evaluate(agent, self.eval_env, self.n_eval_episodes, seed=self._seed())
-        self.last_evaluation = measured
         self.evaluations_timesteps.append(self.num_timesteps)
         self.evaluations_results.append(measured.returns.tolist())
         self.evaluations_length.append(measured.lengths.tolist())

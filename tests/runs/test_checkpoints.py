@@ -101,6 +101,7 @@ def test_calls_in_a_row_share_a_checkpoint():
     for _ in range(3):
         agent.learn(101, checkpoint="run")
     assert agent.to_bytes() == dl.Dyna(Walk(), seed=0).learn(303).to_bytes()
+    assert dl.Dyna(Walk(), seed=0).learn(303, checkpoint="run").to_bytes() == agent.to_bytes()
 
 
 @pytest.mark.parametrize(
@@ -108,7 +109,7 @@ def test_calls_in_a_row_share_a_checkpoint():
     [
         (True, {"seed": 1}, 200, "seed was 0, and is now 1"),
         (True, {"seed": 0, "gamma": 0.5}, 200, "gamma was 0.99, and is now 0.5"),
-        (False, {"seed": 0}, 200, "env was"),
+        (False, {"seed": 0}, 200, "is_slippery was"),
         (True, {"seed": 0}, 50, "past the 50"),
     ],
 )
@@ -119,6 +120,14 @@ def test_another_runs_checkpoint_is_neither_used_nor_lost(slippery, settings, st
     with pytest.raises(dl.DynaloopError, match=message):
         other.learn(steps, checkpoint="run")
     assert Path("run").read_bytes() == before
+
+
+def test_an_agent_that_was_told_other_things_does_not_go_on_from_it():
+    dl.Dyna(Walk(), seed=0).learn(100, checkpoint="run")
+    told = dl.Dyna(Walk(), seed=0)
+    told.observe(0, 0, 1.0, 1, True, False)
+    with pytest.raises(dl.DynaloopError, match="other experience"):
+        told.learn(200, checkpoint="run")
 
 
 def test_a_plain_save_is_not_overwritten():

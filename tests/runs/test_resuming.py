@@ -128,6 +128,8 @@ def test_kill_9_loses_neither_the_folder_nor_the_steps(lake):
         while not list(Path("killed").glob("*/finished-*")) and run.poll() is None:
             time.sleep(0.01)
         run.kill()
+    with pytest.raises(dl.DynaloopError, match="Go on: dynaloop run killed"):
+        dl.load("killed")
     dl.train(**LAKE, out="killed")
     assert contents("killed") == contents("alone")
     assert 0 < lake.steps <= lake.steps_alone - 500

@@ -72,6 +72,10 @@ class BaseAgent(ABC):
         """Learn up to the goal, and `report` several times a second and at episodes' ends."""
 
     @abstractmethod
+    def experience_checksum(self) -> int:
+        """Differs between agents that have seen, or been told, different things."""
+
+    @abstractmethod
     def _contents(self) -> tuple[dict[str, Any], Arrays]:
         """The engine's own part of a save."""
 

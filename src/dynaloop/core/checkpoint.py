@@ -11,7 +11,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, Self
 
 from dynaloop.core import store
-from dynaloop.core.custody import time_limit
+from dynaloop.core.custody import layers, time_limit
 from dynaloop.core.driver import Goal
 from dynaloop.core.errors import DynaloopError
 
@@ -61,6 +61,7 @@ class Checkpoint:
     """One agent's checkpoint. As a context, it writes what it holds if learning is stopped.
 
     Attributes:
+        origin: A checksum of what the agent had been given before the run began.
         cut_episodes: How often resuming had to abandon an episode, so that the run is not exact.
     """
 
@@ -70,9 +71,10 @@ class Checkpoint:
         agent: "BaseAgent",
         goal: Goal,
         notes: Callable[[], dict[str, Any]] = dict,
+        origin: int = 0,
     ) -> None:
         self.path, self.agent, self.goal, self._notes = Path(path), agent, goal, notes
-        self.cut_episodes = 0
+        self.origin, self.cut_episodes = origin, 0
         self._unwritten: bytes | None = None
         self._snapshots, self._writes = Pace(SNAPSHOT_SECONDS), Pace(WRITE_SECONDS)
         self._began = self._exact_at = monotonic()
@@ -85,13 +87,16 @@ class Checkpoint:
         if error_type is not None:
             self.write()
 
-    def _world(self) -> str:
+    def _world(self) -> dict[str, Any]:
         env = self.agent.driver.env
-        if (spec := env.spec) is None:
-            return str(env)
-        plain = {k: v for k, v in spec.kwargs.items() if " at 0x" not in repr(v)}
-        plain.pop("render_mode", None)
-        return f"{spec.id} {sorted(plain.items())} {time_limit(env)}"
+        spec = env.unwrapped.spec
+        arguments = {name: repr(value) for name, value in (spec.kwargs if spec else {}).items()}
+        arguments.pop("render_mode", None)
+        return {
+            "env": " in ".join(type(layer).__name__ for layer in reversed(list(layers(env)))),
+            "max_episode_steps": time_limit(env),
+            **{name: text for name, text in arguments.items() if " at 0x" not in text},
+        }
 
     def resume(self) -> dict[str, Any] | None:
         """If the file exists and is ahead, bring agent and world up to it, and give its notes."""
@@ -115,7 +120,13 @@ class Checkpoint:
                 )
             self.cut_episodes = saved["cut_episodes"]
             if saved["step"] <= agent.budget.real:
+                self.origin = saved["origin"]
                 return None
+            if saved["origin"] != self.origin:
+                raise DynaloopError(
+                    f"{self.path} is the checkpoint of an agent that began with other experience "
+                    "or another model. Give it the same, or choose another path."
+                )
             agent.become(header, arrays)
             if saved["place"] is not None:
                 agent.driver.resume(saved["place"])
@@ -155,6 +166,7 @@ class Checkpoint:
                 checkpoint={
                     "step": self.agent.budget.real,
                     "env": self._world(),
+                    "origin": self.origin,
                     "exact": driver.can_resume_exactly,
                     "place": driver.place(),
                     "cut_episodes": self.cut_episodes,

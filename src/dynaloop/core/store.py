@@ -61,20 +61,21 @@ def read_text(path: PathLike, what: str, max_bytes: int) -> str:
         raise DynaloopError(f"The {what} {path} is not UTF-8 text. Save it as UTF-8.") from error
 
 
-def _checksum(header: str, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+def checksum(header: str, arrays: Mapping[str, np.ndarray]) -> int:
     total = zlib.crc32(header.encode())
     for name, array in sorted(arrays.items()):
         total = zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), total)
-        total = zlib.crc32(array.reshape(-1).view(np.uint8).data, total)
-    return np.array([total], np.uint32)
+        total = zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data, total)
+    return total
 
 
 def pack(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> bytes:
     """One safetensors file: the arrays, a JSON header with the format version, and a checksum."""
     text = to_json({"format": SAVE_FORMAT, **header})
     arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
+    total = np.array([checksum(text, arrays)], np.uint32)
     # Metadata keys are written in random order, so only one keeps the file repeatable.
-    return safetensors.numpy.save(arrays | {"crc32": _checksum(text, arrays)}, {"dynaloop": text})
+    return safetensors.numpy.save(arrays | {"crc32": total}, {"dynaloop": text})
 
 
 def _damaged(path: PathLike, cause: object) -> DynaloopError:
@@ -104,7 +105,7 @@ def unpack(path: PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
             metadata = file.metadata() or {}
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         header = json.loads(metadata["dynaloop"])
-        intact = np.array_equal(arrays.pop("crc32"), _checksum(metadata["dynaloop"], arrays))
+        intact = np.array_equal(arrays.pop("crc32"), [checksum(metadata["dynaloop"], arrays)])
         found = header["format"]
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
         raise _damaged(path, error) from error

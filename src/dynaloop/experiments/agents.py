@@ -9,6 +9,7 @@ import gymnasium as gym
 from dynaloop.core.errors import unknown
 from dynaloop.core.spaces import is_discrete
 from dynaloop.core.store import PathLike, reading, unpack
+from dynaloop.experiments.store import stored_file
 
 RECOMMENDED = "dyna"
 SAVE_NAME = "agent.safetensors"
@@ -50,7 +51,7 @@ def Dyna(env: gym.Env | None = None, **settings: Any) -> Any:
 def load(path: PathLike, env: gym.Env | None = None, **arguments: Any) -> Any:
     """Open a saved agent, or the agent in a run folder. It needs `env` only to go on learning."""
     if Path(path).is_dir():
-        path = Path(path, SAVE_NAME)
+        path = stored_file(Path(path), SAVE_NAME)
     header, arrays = unpack(path)
     with reading(path):
         return agent_class(header["agent"]).restore(header, arrays, env, **arguments)

@@ -17,8 +17,8 @@ from dynaloop.core.formats import check_format
 from dynaloop.core.store import read_text, to_json, write_atomically
 from dynaloop.experiments.checkpoints import discard_checkpoints
 from dynaloop.experiments.recipe import MAX_RECIPE_BYTES
+from dynaloop.experiments.store import UNFINISHED
 
-UNFINISHED = "unfinished.json"
 UNFINISHED_FORMAT = 1
 _LOCK = ".running"
 _PARTIAL = ".*.partial"
@@ -84,7 +84,7 @@ def _usual_folders(name: str, identity: Identity | None) -> Iterator[Path]:
         if pattern.fullmatch((folder := marker.parent).name):
             if not (changed := differences(_unfinished_run(folder) or {}, identity or {})):
                 yield folder
-            elif _holds_work(folder) and not (folder / _LOCK).exists():
+            elif _holds_work(folder):
                 print(f"Leaving the unfinished {folder} as it is: {changed}.", file=sys.stderr)
     for number in count(1):
         if not (folder := Path("runs", name if number == 1 else f"{name}-{number}")).exists():

@@ -16,6 +16,7 @@ from dynaloop.experiments.run import RESULT_FORMAT, library_version
 
 LIBRARIES = ("dynaloop", "gymnasium", "jax", "numba", "numpy", "scipy")
 MAX_RESULT_BYTES = 2**30
+UNFINISHED = "unfinished.json"
 
 
 def recipe_text(result: Result) -> str:
@@ -36,11 +37,18 @@ def run_files(result: Result) -> dict[str, bytes]:
     return result.files | {name: text.encode() for name, text in texts.items()}
 
 
+def stored_file(folder: Path, name: str) -> Path:
+    """A file of a run folder, which a run that was killed has not written yet."""
+    if (folder / UNFINISHED).exists() and not (folder / name).exists():
+        raise DynaloopError(f"The run in {folder} has not finished. Go on: dynaloop run {folder}")
+    return folder / name
+
+
 def read_run(folder: Path) -> Result:
     """The summary and details that a run folder holds."""
     try:
         summary, details = (
-            json.loads(read_text(folder / name, "result", MAX_RESULT_BYTES))
+            json.loads(read_text(stored_file(folder, name), "result", MAX_RESULT_BYTES))
             for name in ("result.json", "details.json")
         )
         check_format(summary["format"], RESULT_FORMAT, folder)

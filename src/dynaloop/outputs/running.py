@@ -14,11 +14,11 @@ from dynaloop.core.progress import progress_bar
 from dynaloop.core.settings import Settings
 from dynaloop.core.store import PathLike, to_json, write_atomically
 from dynaloop.experiments.checkpoints import checkpoint_folders, identity_of, run_resumably
-from dynaloop.experiments.folders import UNFINISHED, new_run_folder
+from dynaloop.experiments.folders import new_run_folder
 from dynaloop.experiments.recipe import build_recipe, load_recipe
 from dynaloop.experiments.result import Result
 from dynaloop.experiments.run import with_recipe
-from dynaloop.experiments.store import recipe_text, run_files
+from dynaloop.experiments.store import UNFINISHED, recipe_text, run_files
 from dynaloop.outputs.drawing import REPORT, write_report
 
 

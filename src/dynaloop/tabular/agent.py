@@ -254,6 +254,9 @@ class TabularAgent(BaseAgent):
         require_small(self.memory, what, instead)
         return self.memory.all_rows()
 
+    def experience_checksum(self) -> int:
+        return store.checksum("", saving.to_arrays(self.memory))
+
     def _contents(self) -> tuple[dict[str, Any], Arrays]:
         header = {
             "evaluation_steps": self._budget.evaluation,

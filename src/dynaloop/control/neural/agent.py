@@ -241,6 +241,9 @@ class NeuralDyna(BaseAgent):
         actions = self._predictor.choose(policy or None, rows, noise, action_masks)
         return actions if batched else actions[0], state
 
+    def experience_checksum(self) -> int:
+        return store.checksum(repr(list(self.own_parts)), {"steps": self.learner.experience.table})
+
     def _contents(self) -> tuple[dict[str, Any], Arrays]:
         return saving.pack(self.learner, self.noise)
 

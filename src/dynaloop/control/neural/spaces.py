@@ -46,7 +46,6 @@ class Observations:
             )
         box: Any = spaces.flatten_space(space)
         self.bounds = (box.low.astype(float), box.high.astype(float))
-        self._is_box = isinstance(space, spaces.Box)
 
     def flat(self, observation: Any) -> np.ndarray:
         """One observation, as a copy: a world may go on to overwrite its array."""
