@@ -219,10 +219,10 @@ class Decisions(Feature):
         Path(f"stock-{scale}.csv").write_text("\n".join(lines))
 
     def python(self, dl, scale):
-        dl.fit(f"stock-{scale}.csv", state="stock", action="order", reward="profit")
+        dl.fit(f"stock-{scale}.csv", state="stock", action="order", reward="profit", endings="cut")
 
     def command(self, scale):
-        return f"fit stock-{scale}.csv --state stock --action order --reward profit"
+        return f"fit stock-{scale}.csv --state stock --action order --reward profit --endings cut"
 
 
 class Improve(Feature):

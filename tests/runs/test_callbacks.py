@@ -160,6 +160,7 @@ def test_a_resumed_run_remembers_its_best_and_that_it_had_stopped(eager):
         (lambda env: EvalCallback(Counting(env)), "training environment"),
         (lambda env: EvalCallback(gym.make("Taxi-v4")), "has the observation_space"),
         (lambda env: StopTrainingOnRewardThreshold(1), "Pass it to an EvalCallback"),
+        (lambda env: type("Eval", (), {"__module__": "stable_baselines3"})(), "dynaloop.callbacks"),
         (lambda env: Diary, "not a callback"),
         (lambda env: CheckpointCallback(0, "."), "save_freq cannot be 0"),
     ],

@@ -1,4 +1,4 @@
-"""The hooks that `learn` calls. They have Stable-Baselines3's names, so its callbacks fit too."""
+"""The hooks that `learn` calls. They have Stable-Baselines3's names, so users' callbacks fit."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -141,6 +141,11 @@ def as_callback(callback: Any) -> Any:
         return CallbackList([])
     if isinstance(callback, list | tuple):
         return CallbackList(callback)
+    if type(callback).__module__.startswith("stable_baselines3"):
+        raise DynaloopError(
+            f"Stable-Baselines3's {type(callback).__name__} needs its own agents. "
+            "Import the callback from dynaloop.callbacks."
+        )
     if not isinstance(callback, type):
         if hasattr(callback, "on_step") and hasattr(callback, "init_callback"):
             if not hasattr(callback, "n_calls"):

@@ -77,6 +77,7 @@ class Logger:
                 str(self.folder),
                 purge_step=step + 1,
                 flush_secs=5,
+                max_queue=MOST_POINTS,
                 filename_suffix=f".{step:019}.{token_hex(2)}",
             )
         except OSError as error:
@@ -105,7 +106,7 @@ class _Curves:
 
     def catch_up(self, last: bool = False) -> None:
         agent, logger, budget = self.agent, self.logger, self.agent.budget
-        if not last and budget.real < self.step + self._stride(budget.real):
+        if not last and budget.real < self.step + 10 * self._stride(budget.real):
             return
         self._log_episodes()
         for step, values in agent.findings(self.findings):
