@@ -38,7 +38,9 @@ class Learning:
                     "A checkpoint cannot hold what your own model or search control knows. "
                     "Save that and the agent from a callback instead."
                 )
-            self.checkpoint = Checkpoint(checkpoint, agent, goal, self._notes, agent.experience_checksum())
+            self.checkpoint = Checkpoint(
+                checkpoint, agent, goal, self._notes, agent.experience_checksum()
+            )
 
     def _remembering(self) -> list[Any]:
         return [callback for callback in family(self.callbacks) if callback.checkpointed]
