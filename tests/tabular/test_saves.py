@@ -64,6 +64,15 @@ def test_a_save_in_format_1_opens_whole_and_goes_on_learning():
     assert agent.learn(10).budget.real == 3010
 
 
+def test_a_loaded_agent_saves_and_plans_as_the_original_does(tmp_path):
+    agent = dl.PrioritizedSweeping(gym.make("Taxi-v4"), seed=0, planning_steps=1).learn(3000)
+    agent.save(tmp_path / "taxi")
+    loaded, before = dl.load(tmp_path / "taxi"), agent.q_table
+    assert loaded.to_bytes() == agent.to_bytes()
+    assert np.array_equal(loaded.plan(500).q_table, agent.plan(500).q_table)
+    assert not np.array_equal(agent.q_table, before)
+
+
 def test_a_missing_save_is_named(tmp_path):
     with pytest.raises(dl.DynaloopError, match="no save at"):
         dl.load(tmp_path / "nothing")

@@ -8,6 +8,7 @@ from dynaloop.tabular import tables
 from dynaloop.tabular.memory import Memory
 
 _QUEUE_ARRAYS = ("items", "priorities", "spread_values")  # the rest follows from these
+_COUNTERS = [name for name in tables.COUNTERS if name != "linked"]  # sweeping links anew
 
 
 def _columns(memory: Memory) -> dict[str, np.ndarray]:
@@ -34,7 +35,7 @@ def _key_bytes(memory: Memory) -> int:
 def to_arrays(memory: Memory) -> dict[str, np.ndarray]:
     width = _key_bytes(memory)
     keys = b"".join(key.to_bytes(width) for key in memory.keys())  # noqa: SIM118
-    counters = {f"run.{name}": memory.tables.run[name] for name in tables.COUNTERS}
+    counters = {f"run.{name}": memory.tables.run[name] for name in _COUNTERS}
     return {
         "keys": np.frombuffer(keys, np.uint8).reshape(-1, width),
         **counters,
@@ -44,7 +45,7 @@ def to_arrays(memory: Memory) -> dict[str, np.ndarray]:
 
 def restore(memory: Memory, arrays: Mapping[str, np.ndarray]) -> None:
     """Fill a new memory. Raises `KeyError` or `ValueError` if the arrays do not belong together."""
-    for name in tables.COUNTERS:
+    for name in _COUNTERS:
         memory.tables.run[name] = arrays[f"run.{name}"]
     lengths = {counter: memory.count(counter) for counter in tables.SIZED_BY}
     stored = (arrays["q"], arrays["outcomes.count"], arrays["episodes.length"])
@@ -66,7 +67,6 @@ def restore(memory: Memory, arrays: Mapping[str, np.ndarray]) -> None:
     if memory.queue is not None:
         places = np.arange(1, memory.count("queued") + 1)
         memory.queue.places[memory.queue.items[places]] = places
-        memory.tables.run["linked"] = 1
 
 
 def _check_indices(memory: Memory) -> None:

@@ -102,7 +102,6 @@ def _sweep_states(t: Tables, queue: Queue, updates: int) -> None:
 @inlined
 def notice(t: Tables, queue: Queue, row: int, action: int) -> None:
     """Queue what a real step from this pair has put out of date."""
-    _link_new_outcomes(t, queue)
     if t.run[0].expected:
         queue_state(t, queue, unsigned(row))
     else:
@@ -111,6 +110,7 @@ def notice(t: Tables, queue: Queue, row: int, action: int) -> None:
 
 @inlined
 def sweep(t: Tables, queue: Queue, updates: int) -> None:
+    _link_new_outcomes(t, queue)
     if t.run[0].expected:
         _sweep_states(t, queue, updates)
     else:
