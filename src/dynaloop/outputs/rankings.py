@@ -52,7 +52,7 @@ def _explanation(ranking: Json) -> str:
 
 
 def probability_text(stored: Json) -> str:
-    return f"{stored['mean']:.2f} ({stored['low']:.2f} to {stored['high']:.2f})"
+    return f"{stored['mean']:.2f} ({stored['low']:.2f}–{stored['high']:.2f})"
 
 
 def ranking_section(
@@ -105,7 +105,9 @@ def _draw_curves(curves: Json, figure: "Figure") -> None:
         axes.locator_params(axis="x", nbins=5)
         fit_to_means(axes, [y for curve in settings.values() for y in curve["mean"]])
     names = [brief(name_of(name), 50) for name in settings]
-    figure.legend(axes.get_lines(), names, loc="outside lower center", ncols=2)
+    if any(settings):
+        columns = 2 if max(map(len, names)) > 22 else 3
+        figure.legend(axes.get_lines(), names, loc="outside lower center", ncols=columns)
 
 
 def _task_section(ranking: Json, leaders: Json) -> Section:

@@ -138,7 +138,11 @@ def _measure_again(
     count = max(FRESH_SEEDS, len(sweep.grid.seeds)) if count is None else count
     if not count:
         return None
-    chosen = [variant for variant in sweep.variants if sweep.split(variant)[0] in pair]
+    chosen = [  # but not on a task where every cell failed
+        variant
+        for variant in sweep.variants
+        if sweep.split(variant)[0] in pair and sweep.samples(cells_of([variant], sweep.grid.seeds))
+    ]
     refuse_size(len(chosen) * count)
     first = max(FIRST_FRESH_SEED, max(sweep.grid.seeds) + 1)
     cells = cells_of(chosen, range(first, first + count))

@@ -35,7 +35,7 @@ def _headline(summary: Json) -> str:
     ]
     if not fresh and (rivals := len(summary["against_baseline"])) > 1:
         lines.append(
-            f"Intervals against the baseline are widened to hold for all {rivals} at once."
+            f"Intervals against the baseline are widened to hold for {rivals} comparisons at once."
         )
     seeds = min(ranking["settings"][name]["iqm"]["samples"] for name in (best, baseline))
     if judged["verdict"] == "cannot tell" and seeds < FEWEST_SEEDS:

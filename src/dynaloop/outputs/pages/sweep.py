@@ -64,18 +64,23 @@ def _failures_section(failed: Sequence[Json]) -> Section:
     return Section("Failed cells", text, Table(["error", "cells", "the first of them"], lines))
 
 
+def _leader(ranking: Json) -> str:
+    (best, figures), (second, other), *_ = ranking["settings"].items()
+    metric = "scaled " * (len(ranking["tasks"]) > 1) + metric_text(ranking)
+    if figures["iqm"]["mean"] == other["iqm"]["mean"]:
+        return f"{name_of(best)} and {name_of(second)} tie for the lead in {metric}."
+    return (
+        f"{name_of(best)} leads in {metric}, with {estimate_text(figures['iqm'])}. That may be "
+        "luck: `dynaloop compare` on this sweep's folder measures it again on fresh seeds."
+    )
+
+
 def _headline(summary: Json) -> str:
     cells, ranking = summary["cells"], summary["ranking"]
     text = f"{cells['finished']:,} of {cells['total']:,} cells finished."
     lines = [text + f" {cells['failed']:,} failed." * bool(cells["failed"])]
     if ranking and len(ranking["settings"]) > 1:
-        best, figures = next(iter(ranking["settings"].items()))
-        scaled = "scaled " * (len(ranking["tasks"]) > 1)
-        lines.append(
-            f"{name_of(best)} leads in {scaled}{metric_text(ranking)}, with "
-            f"{estimate_text(figures['iqm'])}. That may be luck: `dynaloop compare` on this "
-            "sweep's folder measures it again on fresh seeds."
-        )
+        lines.append(_leader(ranking))
     return "\n".join([*lines, *summary["notes"]])
 
 
