@@ -17,7 +17,10 @@ from pathlib import Path
 
 CORES = sorted(os.sched_getaffinity(0))
 TAXI = "sweep Taxi-v4 --grid agent=dyna-q,sweeping --grid planning_steps=5,50 --set steps=20000"
-PENDULUM = "Pendulum-v1 --set steps=300 --set episodes=3"
+PENDULUM = (  # with networks wide enough for XLA to share the work out
+    "Pendulum-v1 --steps 150 --set episodes=3 --set model_width=256 --set policy_width=256 "
+    "--set model_updates=30 --set planning_updates=10"
+)
 TINY = "dynaloop/DynaMaze-v0 --set agent=dyna-q --set steps=10 --set episodes=0"
 
 
@@ -92,9 +95,10 @@ def overhead():
 
 def threads():
     """A cell has one thread, and `train` as many as there are cores."""
-    found = [
-        timed(f"{command} {PENDULUM}", command, CORES)[1].items() for command in ("sweep", "train")
-    ]
+    found = []
+    for command in ("sweep", "train"):  # each compiles for itself
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = os.path.abspath(f"jax-{command}")
+        found.append(timed(f"{command} {PENDULUM}", command, CORES)[1].items())
     saves = [[data for path, data in each if path.suffix == ".safetensors"] for each in found]
     print(f"JAX with one thread and with {len(CORES)}: identical: {saves[0] == saves[1] != []}")
 
