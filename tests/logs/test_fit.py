@@ -171,7 +171,7 @@ def test_logs_that_cannot_be_fitted(log, options, message):
         dl.fit(log, **COLUMNS | options)
 
 
-# On "heater, repeat" the aim is 0.25, which is not reached; 0.29 guards what is (docs/logs.md).
+# On "heater, repeat" the aim is 0.25, which is not reached; 0.29 guards what is (docs/figures.md).
 @needs_public_logs
 @pytest.mark.parametrize(
     ("name", "limits"),

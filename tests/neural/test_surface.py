@@ -33,10 +33,9 @@ def test_pieces_equal_one_run_and_budgets_are_exact():
 
 
 def test_more_data_and_other_rates_compile_nothing():
-    dl.Dyna(Mass(), **QUICK).learn(50)
-    compiled = learning_round._one_seed._cache_size()
+    design = dl.Dyna(Mass(), **QUICK).learn(50).learner.design
     dl.Dyna(Mass(), gamma=0.9, round_steps=3000, **QUICK).learn(9000)
-    assert learning_round._one_seed._cache_size() == compiled
+    assert learning_round._compiled(learning_round._round, design)._cache_size() == 1
 
 
 @pytest.mark.parametrize("steps", [30, 90])
@@ -123,7 +122,8 @@ def test_train_reports_and_batched_seeds_learn_the_same(tmp_path, monkeypatch, c
     assert dl.load(tmp_path / "in-turn").budget.real == 100
     monkeypatch.setattr("jax.default_backend", lambda: "gpu")
     batched = train(monkeypatch, capsys, tmp_path / "batched")
-    assert learning_round._many_seeds._cache_size() == 1
+    design = dl.load(tmp_path / "batched").learner.design
+    assert learning_round._compiled(learning_round._rounds, design)._cache_size() == 1
     expected = in_turn["measured_return"]["per_seed"]
     assert batched["measured_return"]["per_seed"] == pytest.approx(expected, rel=0.01)
 
@@ -168,6 +168,16 @@ def test_divergence_stops_the_run_and_keeps_the_policy():
     with pytest.raises(dl.DynaloopError, match="diverged at step 100"):
         agent.learn(500)
     assert agent.budget.real == 100 and (actions(agent) == before).all()
+
+
+def test_learning_goes_on_after_a_glitch_made_it_diverge(tmp_path):
+    agent = dl.Dyna(Faulty(reward=-1e12), seed=0)
+    with pytest.raises(dl.DynaloopError, match="1 of the stored steps, first in number 55"):
+        agent.learn(200)
+    agent.save(tmp_path / "agent")
+    agent = dl.load(tmp_path / "agent", env=Mass()).learn(150)
+    assert dl.evaluate(agent, Mass(), 20).mean > -7  # the best is about -5.3
+    assert agent.learner.experience.table[54, -3] == -1e12
 
 
 @pytest.mark.parametrize(

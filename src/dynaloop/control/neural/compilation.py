@@ -12,7 +12,10 @@ import numpy as np
 from jax.experimental.compilation_cache import compilation_cache
 
 # On a CPU these shorten the time to compile a round, and it runs nearly as fast.
-QUICK_COMPILE: dict[str, Any] = {"xla_backend_optimization_level": 1}
+QUICK_COMPILE: dict[str, Any] = {
+    "xla_backend_optimization_level": 1,
+    "xla_disable_hlo_passes": "tree_reduction_rewriter",
+}
 if jax.__version_info__ < (0, 11):  # XLA's other options come and go, and it refuses unknown ones
     QUICK_COMPILE |= {
         "xla_cpu_experimental_ynn_fusion_type": "",

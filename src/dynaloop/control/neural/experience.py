@@ -6,6 +6,8 @@ from dynaloop.control.neural.state import Steps
 from dynaloop.core.contracts import Episodes
 from dynaloop.data.transitions import Transitions
 
+ABSURD = 1000.0  # interquartile ranges from the median
+
 
 class Experience:
     """A table that grows by doubling. Actions are in [-1, 1], or one-hot.
@@ -21,6 +23,7 @@ class Experience:
         self.finished: list[tuple[int, int, float]] = []  # end step, length and return
         self.between_episodes = True
         self.episode_start = 0
+        self.set_aside: list[int] = []  # rows that are kept, but not learned from
 
     @property
     def table(self) -> np.ndarray:
@@ -60,8 +63,24 @@ class Experience:
         self.between_episodes = True
 
     def steps(self, rows: np.ndarray | slice = slice(None)) -> Steps:
+        """Where a row is set aside, the next usable one stands in."""
+        if self.set_aside:
+            usable = np.delete(np.arange(self.count), self.set_aside)
+            rows = usable[np.searchsorted(usable, np.arange(self.count)[rows]) % len(usable)]
         state, action, next_state, rest = np.split(self.table[rows], self._cuts, axis=1)
         return Steps(state, action, rest[:, 0], next_state, rest[:, 1])
+
+    def set_absurd_steps_aside(self) -> list[int]:
+        """Stop learning from rows with a number far outside its usual range, and give them."""
+        steps = self.steps()
+        numbers = np.column_stack([steps.state, steps.next_state, steps.reward * (1 - steps.ended)])
+        low, centre, high = np.quantile(numbers, [0.25, 0.5, 0.75], axis=0)
+        absurd = ((np.abs(numbers - centre) > ABSURD * (high - low)) & (high > low)).any(axis=1)
+        rows = np.setdiff1d(np.flatnonzero(absurd), self.set_aside).tolist()
+        if absurd.mean() > 0.5:
+            return []
+        self.set_aside += rows
+        return rows
 
     def episode_starts(self) -> np.ndarray:
         """The rows at which an episode begins."""

@@ -178,6 +178,14 @@ class Learner:
         """While the explorer acts, the policy that `predict` uses gets every fourth round."""
         return self.curious and len(self.rounds) % 4 != 1
 
+    def _remedy_divergence(self) -> str:
+        if rows := self.experience.set_absurd_steps_aside():
+            return (
+                f"Absurd observations or rewards came in {len(rows):,} of the stored steps, first "
+                f"in number {rows[0] + 1:,}. Check your sensors. Learning can go on without them."
+            )
+        return "Lower any learning rate that you raised."
+
     def take_in(self, lesson: Lesson, result: Result) -> None:
         """Keep what the round learned, unless it diverged."""
         step = self.budget.real
@@ -185,8 +193,8 @@ class Learner:
         if not finite or result.critic_error > MAX_CRITIC_ERROR:
             raise DynaloopError(
                 f"Learning diverged at step {step:,} (model error {result.model_error:.3g}, "
-                f"critic error {result.critic_error:.3g}). The last good policy is kept. Check "
-                "for absurd observations or rewards, and lower any learning rate that you raised."
+                f"critic error {result.critic_error:.3g}). The last good policy is kept. "
+                + self._remedy_divergence()
             )
         units, exploring = lesson.units, self._explorers_turn()
         known = self.knowledge or self.first_knowledge(units)

@@ -1,7 +1,7 @@
 """One round of Dyna, as one compiled call: learn the model, plan in it, audition the result."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -50,12 +50,15 @@ def _round(
     return Result(model, planner, returns, model_error, critic_error)
 
 
-_one_seed = jax.jit(_round, static_argnums=0, compiler_options=QUICK_COMPILE)
-
-
-@partial(jax.jit, static_argnums=0, compiler_options=QUICK_COMPILE)
-def _many_seeds(design: Design, stacked: Lesson, *counts: Array) -> Result:
+def _rounds(design: Design, stacked: Lesson, *counts: Array) -> Result:
     return jax.vmap(lambda lesson: _round(design, lesson, *counts))(stacked)
+
+
+@cache
+def _compiled(function: Callable[..., Result], design: Design) -> Callable[..., Result]:
+    """A small task's run is over in seconds, so compiling quickly matters more than optimising."""
+    options = None if design.large else QUICK_COMPILE
+    return jax.jit(partial(function, design), compiler_options=options)
 
 
 def run_round(
@@ -67,11 +70,11 @@ def run_round(
     with compiled_context():
         if len(lessons) == 1 or not batches_seeds():
             return [
-                jax.device_get(_one_seed(design, lesson, *counts, length))
+                jax.device_get(_compiled(_round, design)(lesson, *counts, length))
                 for lesson, length in zip(lessons, lengths, strict=True)
             ]
         stacked = jax.tree.map(lambda *seeds: np.stack(seeds), *lessons)
-        results = jax.device_get(_many_seeds(design, stacked, *counts, max(lengths)))
+        results = jax.device_get(_compiled(_rounds, design)(stacked, *counts, max(lengths)))
     return [jax.tree.map(itemgetter(seed), results) for seed in range(len(lessons))]
 
 

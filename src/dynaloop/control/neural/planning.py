@@ -1,7 +1,7 @@
 """Planning: improve the actor and the critic on short imagined rollouts.
 
-The actor follows the gradient of a lambda-return. That blends the gradient through the model
-with the critic's own, which covers what lies beyond the rollout (stochastic value gradients).
+The actor follows the gradient of a lambda-return through the model (stochastic value gradients).
+The critic says what the states reached are worth.
 """
 
 from typing import NamedTuple
@@ -71,7 +71,8 @@ def imagine(
         return next_state, (state, action, next_state, mean)
 
     _, steps = jax.lax.scan(step, starts, (nudge, noise))
-    value = stretch(critic_output(design, critic, steps[0], steps[1], jnp), jnp)
+    # One action changes Q by less than the critic's error, so a nudge acts only through the model.
+    value = stretch(critic_output(design, critic, steps[0], steps[1] - nudge, jnp), jnp)
     state, action, next_state, mean = (part[:-1] for part in steps)
     reward, ends = jax.vmap(world.outcome)(state, action, next_state, mean)
     bonus = jax.lax.cond(
@@ -101,6 +102,8 @@ def _actor_loss(weights: Array, design: Design, dream: Dream, push: Array, rates
         push = push - push.mean(-1, keepdims=True)
     length = jnp.sqrt(jnp.sum(push**2, axis=-1, keepdims=True))
     push = push / (length + PUSH_LIMIT * length.mean() + 1e-12)
+    # The later a step, the more its gradient rests on the critic, and the less on rewards.
+    push = push * np.linspace(1, 0, design.horizon)[:, None, None, None]
     push = push / (jnp.abs(push).mean() + 1e-12)
     preferred = preference(design, design.actor.layers(weights), dream.state, jnp)
     if design.discrete:

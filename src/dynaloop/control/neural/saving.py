@@ -11,7 +11,7 @@ from dynaloop.control.neural.exploration import Noise
 from dynaloop.control.neural.learner import Learner, Round
 from dynaloop.core.budget import Budget
 
-_EXPERIENCE = ("earlier", "between_episodes", "episode_start")
+_EXPERIENCE = ("earlier", "between_episodes", "episode_start", "set_aside")
 _LEARNER = ("curious", "learned_from", "episode_limit")
 
 

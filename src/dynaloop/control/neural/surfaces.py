@@ -13,7 +13,7 @@ from dynaloop.control.neural.network import Array
 from dynaloop.control.neural.state import SMALL_TASK
 
 MAX_SURFACES = 8
-MAX_THICKNESS = 0.02  # in spreads: anything thicker is a habit of the policy, not a law
+MAX_THICKNESS = 0.06  # in spreads: room for sensor noise, but not for a mere habit of the policy
 
 
 def fit_surfaces(states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -92,6 +92,9 @@ def fit_units(
     # that has not been seen. A slight cost for leaving the usual states breaks the tie.
     ending_hurts = len(final_rewards) > 0 and (1 - gamma) * final_centre < reward_centre
     straying = ending_hurts * stake / (stake + 5 * variation or 1.0) * 4 / len(extent)
+    ran_away = (rewards < runaway_below).any() and not len(final_rewards)
+    # Excursions inflate the rewards' spread, and would hide the small values near the goal.
+    value_spread = (0.03 if ran_away else 0.15) * (max(variation, stake) or 1.0)
     boost = ending_boost(len(everything.ended), len(final_rewards))
     lowest, highest = (np.array([rewards.min(), rewards.max()]) - reward_centre) / reward_spread
     return Units(
@@ -102,7 +105,7 @@ def fit_units(
         reward_centre=reward_centre,
         reward_spread=reward_spread,
         extent=extent,
-        ran_away=(rewards < runaway_below).any() and not len(final_rewards),
+        ran_away=ran_away,
         straying_cost=straying * (spread / np.where(extent > 0, extent, 1.0)) ** 2,
         low=(low - centre) / spread,
         high=(high - centre) / spread,
@@ -115,5 +118,5 @@ def fit_units(
         final_reward_centre=(final_centre - reward_centre) / reward_spread,
         final_reward_spread=max(final_spread / reward_spread, 1e-6),
         ending_offset=np.log(boost) if len(final_rewards) else NEVER_ENDS,
-        value_spread=0.15 * (max(variation, stake) or 1.0) / reward_spread / (1 - gamma),
+        value_spread=value_spread / reward_spread / (1 - gamma),
     )

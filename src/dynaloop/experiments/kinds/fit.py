@@ -29,7 +29,7 @@ Seconds = Annotated[float, Field(ge=1e-9, le=1e9)]
 
 
 class Recipe(Settings):
-    """docs/logs.md explains each setting."""
+    """docs/log-models.md explains each setting."""
 
     logs: Logs
     inputs: Annotated[Names, Field(min_length=1, max_length=12)]
