@@ -175,8 +175,8 @@ def test_learning_goes_on_after_a_glitch_made_it_diverge(tmp_path):
     with pytest.raises(dl.DynaloopError, match="1 of the stored steps, first in number 55"):
         agent.learn(200)
     agent.save(tmp_path / "agent")
-    agent = dl.load(tmp_path / "agent", env=Mass()).learn(150)
-    assert dl.evaluate(agent, Mass(), 20).mean > -7  # the best is about -5.3
+    agent = dl.load(tmp_path / "agent", env=Mass()).learn(350)
+    assert dl.evaluate(agent, Mass(), 20).mean > -6  # the best is about -5.3
     assert agent.learner.experience.table[54, -3] == -1e12
 
 

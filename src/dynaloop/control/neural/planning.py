@@ -49,6 +49,12 @@ def _noisy_action(design: Design, preferred: Array, noise: Array) -> Array:
     return mean + stop_gradient(action - mean)
 
 
+def _novelty(world: World, usual_doubt: Array, state: Array, action: Array, mean: Array) -> Array:
+    """What the members disagree on, and what lies far out, where they may agree and be wrong."""
+    doubt = jax.vmap(world.doubt)(state, action, mean) / usual_doubt
+    return jnp.log1p(doubt + 2 * jnp.mean(state**2, axis=-1))
+
+
 def imagine(
     nudge: Array,
     world: World,
@@ -77,7 +83,7 @@ def imagine(
     reward, ends = jax.vmap(world.outcome)(state, action, next_state, mean)
     bonus = jax.lax.cond(
         rates.curiosity > 0,
-        lambda *step: rates.curiosity * jnp.log1p(jax.vmap(world.doubt)(*step) / usual_doubt),
+        lambda *step: rates.curiosity * _novelty(world, usual_doubt, *step),
         lambda *step: jnp.zeros(reward.shape),
         *stop_gradient((state, action, mean)),
     )

@@ -8,7 +8,7 @@ from dynaloop.control.neural.state import Design, Units
 from dynaloop.control.neural.surfaces import onto_surfaces
 
 EPISODE_START_SHARE = 0.15
-UNVISITED_SHARE = 0.15
+UNVISITED_SHARE = 0.15  # and more while few episodes have begun
 RUNAWAY_KEPT = 0.03
 CONTINUED_SHARE = 0.7
 
@@ -34,8 +34,9 @@ def rollout_starts(
     """
     count, usual = len(visited), visited[~runaway]
     starts = np.resize(visited[~runaway | (rng.random(count) < RUNAWAY_KEPT)], visited.shape)
+    unvisited_share = UNVISITED_SHARE + 0.5 / max(len(episode_starts), 2)
     # In many dimensions, nearly all of the gaps are states that cannot occur.
-    lot, unvisited_share = rng.random(count), 0.0 if design.large else UNVISITED_SHARE
+    lot, unvisited_share = rng.random(count), 0.0 if design.large else unvisited_share
     begins, strays = lot < EPISODE_START_SHARE, lot > 1 - unvisited_share
     starts[begins] = rng.choice(episode_starts, begins.sum())
     low, high = usual.min(axis=0), usual.max(axis=0)
