@@ -135,7 +135,7 @@ def named(name):
 # are 5.044, 4.078 and 2.820. The targets allow 10% more on the cart, and 25% on the mass.
 CART, STEADY, DRIFTER = -5.55, -5.1, -3.53
 
-# Acrobot, HalfCheetah and Walker2d played no part in choosing the defaults.
+# Acrobot and Walker2d played no part in choosing the defaults.
 TASKS = {
     "pendulum": Task(named("Pendulum-v1"), -200, 400, 10, 100),
     "inverted-pendulum": Task(named("InvertedPendulum-v5"), 1000, 750, 10, 10),

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from dynaloop.cli.app import main
+import dynaloop as dl
+from dynaloop.cli.app import app, main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -30,7 +31,21 @@ def test_examples_run(page, tmp_path, monkeypatch):
                     main()
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", BLOCK.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", BLOCK.sub("", page.read_text()))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for link in re.findall(r"\]\((?!https?:)([^)]+)", BLOCK.sub("", page.read_text())):
+        name, _, anchor = link.partition("#")
+        target = page.parent / (name or page.name)
+        assert target.exists() and (not anchor or anchor in anchors(target)), link
+
+
+def test_the_reference_has_every_name_and_command():
+    text = (ROOT / "docs/reference.md").read_text()
+    assert set(re.findall(r"`dl\.(\w+)", text)) - {"NAME"} == set(dl.__all__)
+    commands = {name for name in app if not name.startswith("-")}
+    assert set(re.findall(r"^\| `dynaloop (\w+)", text, re.MULTILINE)) == commands
