@@ -81,26 +81,27 @@ def cluster():
 
 
 def overhead():
+    """In CPU seconds, of the command and its workers. Each cell takes 10 real steps."""
     timed(f"sweep {TINY}", "warm-tiny", CORES[:1])
     for cells in (1, 200, 2000):
-        line = f"sweep {TINY} --seeds {cells}"
-        seconds, _ = timed(line, f"tiny-{cells}", CORES[:1])
-        began = time.perf_counter()
-        assert start(f"dynaloop {line} --json", CORES[:1], cwd=f"tiny-{cells}").wait() == 0
-        again = time.perf_counter() - began
-        print(
-            f"{cells} tiny cells on one core: {seconds:.1f} s; all finished before: {again:.1f} s"
-        )
+        line, spent = f"dynaloop sweep {TINY} --seeds {cells} --json --out tiny-{cells}", []
+        for _ in range(2):
+            before = sum(os.times()[2:4])
+            assert start(line, CORES[:1], stderr=subprocess.DEVNULL).wait() == 0
+            spent.append(sum(os.times()[2:4]) - before)
+        print(f"{cells} tiny cells: {spent[0]:.1f} s; when all were finished: {spent[1]:.1f} s")
 
 
 def threads():
-    """A cell has one thread, and `train` as many as there are cores."""
-    found = []
-    for command in ("sweep", "train"):  # each compiles for itself
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = os.path.abspath(f"jax-{command}")
-        found.append(timed(f"{command} {PENDULUM}", command, CORES)[1].items())
-    saves = [[data for path, data in each if path.suffix == ".safetensors"] for each in found]
-    print(f"JAX with one thread and with {len(CORES)}: identical: {saves[0] == saves[1] != []}")
+    """JAX rounds differently with more threads, so a cell must get one however many cores exist."""
+    saves = []
+    for command, cores in (("sweep", CORES[:1]), ("sweep", CORES), ("train", CORES[:1])):
+        name = f"{command}-{len(cores)}"
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = os.path.abspath(f"jax-{name}")
+        _, found = timed(f"{command} {PENDULUM}", name, cores)
+        saves += [data for path, data in found.items() if path.suffix == ".safetensors"]
+    same = len(saves) == 3 and len(set(saves)) == 1
+    print(f"Neural cells on 1 and {len(CORES)} cores, and train on one: identical: {same}")
 
 
 if __name__ == "__main__":
