@@ -3,9 +3,10 @@
 *Cold* is the small size with nothing compiled yet; compiling does not depend on size. After it, a
 command is a new process each time, while Python and the lab go on in the same one. The inputs are
 in `breadth_inputs.py`. Needs Linux, whose /proc gives the memory. A command's is that of its
-largest process.
+largest process. On a busy machine, pin it to one core and pass `--cpu` to count CPU time, which is
+then close to the wall time of an idle one.
 
-    python benchmarks/breadth.py [FEATURE ...]
+    python benchmarks/breadth.py [--cpu] [FEATURE ...]
 """
 
 import json
@@ -26,6 +27,18 @@ COMMAND = [sys.executable, "-m", "dynaloop"]
 ROUNDS = (SCALES[0], *SCALES)
 
 
+def clock(server=None):
+    """Seconds on the wall, or else of CPU: this process's, its ended children's and a server's."""
+    if "BREADTH_CPU" not in os.environ:
+        return time.perf_counter()
+    ticks = sum(map(int, ticks_of(server.pid))) if server else 0
+    return time.process_time() + sum(os.times()[2:4]) + ticks / os.sysconf("SC_CLK_TCK")
+
+
+def ticks_of(pid):
+    return Path(f"/proc/{pid}/stat").read_text().split()[13:15]
+
+
 def peak(pid="self"):
     """Megabytes, since the last time of asking."""
     status = Path(f"/proc/{pid}/status").read_text()
@@ -34,11 +47,11 @@ def peak(pid="self"):
 
 
 def timed_process(arguments, **options):
-    began = time.perf_counter()
+    began = clock()
     with subprocess.Popen(arguments, stdout=subprocess.DEVNULL, **options) as process:
         _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, f"{arguments} failed"
-    return time.perf_counter() - began, usage.ru_maxrss / 1024
+    return clock() - began, usage.ru_maxrss / 1024
 
 
 def with_cache(name):
@@ -55,11 +68,11 @@ def through_command(name):
 def in_this_process(name):
     for scale in ROUNDS:
         peak()
-        began = time.perf_counter()
+        began = clock()
         import dynaloop as dl
 
         FEATURES[name].python(dl, scale)
-        print(json.dumps([time.perf_counter() - began, peak()]))
+        print(json.dumps([clock() - began, peak()]))
 
 
 def helper(call, **options):
@@ -74,7 +87,7 @@ def through_python(name):
 
 
 def through_lab(name):
-    began, arguments = time.perf_counter(), [*COMMAND, "lab", "--no-browser", "--port", "0"]
+    began, arguments = clock(), [*COMMAND, "lab", "--no-browser", "--port", "0"]
     options = {"stdout": subprocess.PIPE, "text": True, "env": with_cache(f"{name}-lab")}
     with subprocess.Popen(arguments, **options) as server:
         address = re.search(r"http://\S+(?=/)", server.stdout.readline())[0]
@@ -89,9 +102,9 @@ def through_lab(name):
             for number, scale in enumerate(ROUNDS):
                 if number == 1:
                     wait_until_idle(server.pid)  # it compiles its other agents unasked
-                began = time.perf_counter() if number else began
+                began = clock(server) if number else began
                 FEATURES[name].lab(post, scale)
-                yield time.perf_counter() - began, peak(server.pid)
+                yield clock(server) - began, peak(server.pid)
         finally:
             server.kill()
 
@@ -100,7 +113,7 @@ def wait_until_idle(pid):
     ticks, before = None, ()
     while ticks != before:
         time.sleep(0.3)
-        before, ticks = ticks, Path(f"/proc/{pid}/stat").read_text().split()[13:15]
+        before, ticks = ticks, ticks_of(pid)
 
 
 def starting():
@@ -139,6 +152,9 @@ def main(names):
 
 
 if __name__ == "__main__":
+    if "--cpu" in sys.argv:
+        sys.argv.remove("--cpu")
+        os.environ["BREADTH_CPU"] = "1"
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         main(sys.argv[1:] or ["starting", *FEATURES])

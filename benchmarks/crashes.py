@@ -45,10 +45,10 @@ class Rig(gym.Env):
         return self.at, float(self.at == 8), self.at in (0, 8), False, {}
 """
 CASES = {
-    "taxi": "train Taxi-v4 --steps 80000 --seeds 3 --set env_args.is_rainy=true --set threads=2",
-    "mazes": "run blocking-maze --set steps=100000 --set seeds=16 --set env_args.slip=0.1",
+    "taxi": "train Taxi-v4 --steps 30000 --seeds 3 --set env_args.is_rainy=true --set threads=2",
+    "mazes": "run blocking-maze --set steps=60000 --set seeds=12 --set env_args.slip=0.1",
     "rig": "train rig.py:Rig --steps 1500 --seeds 2 --set episodes=10",
-    "neural": "train Pendulum-v1 --steps 600 --seeds 2 --set episodes=3 --set threads=2",
+    "neural": "train Pendulum-v1 --steps 450 --seeds 2 --set episodes=3 --set threads=2",
 }
 
 

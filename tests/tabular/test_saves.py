@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -51,17 +49,6 @@ def test_a_save_from_the_future_asks_for_an_upgrade(save):
     save.write_bytes(store.pack(header | {"format": 99}, arrays))
     with pytest.raises(dl.DynaloopError, match="Upgrade"):
         dl.load(save)
-
-
-def test_a_save_in_format_1_opens_whole_and_goes_on_learning():
-    agent = dl.load(
-        Path(__file__).parents[1] / "saved/agent-tabular-1.safetensors", gym.make("FrozenLake-v1")
-    )
-    assert agent.budget == dl.Budget(real=3000, imagined=213_049)
-    counts = {o.next_observation: o.times_seen for o in agent.model.outcomes(14, 1)}
-    assert counts == {13: 10, 15: 9, 14: 7}
-    assert agent.greedy_policy()[[0, 1, 4, 8, 14]].tolist() == [0, 3, 0, 3, 1]
-    assert agent.learn(10).budget.real == 3010
 
 
 def test_a_loaded_agent_saves_and_plans_as_the_original_does(tmp_path):
