@@ -6,12 +6,11 @@ from wild excursions to fine control.
 
 import numpy as np
 
-from dynaloop.control.neural.state import Steps, Units
+from dynaloop.control.neural.state import NEVER_ENDS, Steps, Units
 from dynaloop.control.neural.surfaces import fit_surfaces
 from dynaloop.control.neural.trend import fit_trends, trend_errors
 
 RUNAWAY = 30.0  # times the cost of the worst start
-NEVER_ENDS = 1e4  # a logit offset that rules termination out until one has been seen
 
 
 def centre_and_spread(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
