@@ -93,15 +93,15 @@ def overhead():
 
 
 def threads():
-    """JAX rounds differently with more threads, so a cell must get one however many cores exist."""
+    """JAX rounds differently with more threads, so a run must get one however many cores exist."""
     saves = []
-    for command, cores in (("sweep", CORES[:1]), ("sweep", CORES), ("train", CORES[:1])):
+    for command, cores in (("sweep", CORES[:1]), ("sweep", CORES), ("train", CORES)):
         name = f"{command}-{len(cores)}"
         os.environ["JAX_COMPILATION_CACHE_DIR"] = os.path.abspath(f"jax-{name}")
         _, found = timed(f"{command} {PENDULUM}", name, cores)
         saves += [data for path, data in found.items() if path.suffix == ".safetensors"]
     same = len(saves) == 3 and len(set(saves)) == 1
-    print(f"Neural cells on 1 and {len(CORES)} cores, and train on one: identical: {same}")
+    print(f"Neural cells on 1 and {len(CORES)} cores, and train on all: identical: {same}")
 
 
 if __name__ == "__main__":

@@ -32,6 +32,14 @@ def test_pieces_equal_one_run_and_budgets_are_exact():
     assert pieces.learn(1000, episodes=2).budget.real == 180
 
 
+def test_a_seed_gives_the_same_run_here_as_in_a_one_core_worker(tmp_path):
+    settings = {"steps": 50, "episodes": 0, "planning_updates": 10}
+    dl.train("Pendulum-v1", tmp_path / "here", **settings)
+    dl.sweep("Pendulum-v1", {"gamma": [0.99]}, out=tmp_path / "there", **settings)
+    here, there = (path.read_bytes() for path in sorted(tmp_path.rglob("agent.safetensors")))
+    assert here == there
+
+
 def test_more_data_and_other_rates_compile_nothing():
     design = dl.Dyna(Mass(), **QUICK).learn(50).learner.design
     dl.Dyna(Mass(), gamma=0.9, round_steps=3000, **QUICK).learn(9000)
