@@ -46,7 +46,7 @@ class Rig(gym.Env):
 """
 CASES = {
     "taxi": "train Taxi-v4 --steps 30000 --seeds 3 --set env_args.is_rainy=true --set threads=2",
-    "mazes": "run blocking-maze --set steps=60000 --set seeds=12 --set env_args.slip=0.1",
+    "mazes": "run blocking-maze --set steps=200000 --set seeds=16 --set env_args.slip=0.1",
     "rig": "train rig.py:Rig --steps 1500 --seeds 2 --set episodes=10",
     "neural": "train Pendulum-v1 --steps 450 --seeds 2 --set episodes=3 --set threads=2",
 }
@@ -91,6 +91,7 @@ def kill_often(command, truth, seconds, kills, dice):
             opened += open_every_save(out)
         assert contents(out) == truth, f"{out} differs from the undisturbed run"
         if landed == kills:
+            assert opened, "every kill came before the first checkpoint: make the case longer"
             return f"{kills} kills over {run} runs, {opened} saves opened, results identical"
 
 
