@@ -57,7 +57,7 @@ class Actor:
         if known is None:
             return self.choose(None, state[None], FIRST_NOISE * noise.advance(), mask)[0]
         policy, trials = known.behaviour, learner.trials
-        if learner.design.large and known.units.can_end and not learner.curious:
+        if learner.design.large and not (known.units.can_end or learner.curious):
             known = learner.knowledge = trials.before_action(known, learner.experience)
             if trials.began is not None:
                 policy = known.on_trial

@@ -1,7 +1,8 @@
 """Planning: improve the actor and the critic on short imagined rollouts.
 
-The actor follows the gradient of a lambda-return through the model (stochastic value gradients).
-The critic says what the states reached are worth.
+The actor follows the gradient of a lambda-return (stochastic value gradients), in which the critic
+covers what lies beyond the rollout. On a large task, where contacts make the model's gradient
+rough, the critic's own gradient for each action is blended in. On a small task it is mostly error.
 """
 
 from typing import NamedTuple
@@ -77,8 +78,8 @@ def imagine(
         return next_state, (state, action, next_state, mean)
 
     _, steps = jax.lax.scan(step, starts, (nudge, noise))
-    # One action changes Q by less than the critic's error, so a nudge acts only through the model.
-    value = stretch(critic_output(design, critic, steps[0], steps[1] - nudge, jnp), jnp)
+    judged = steps[1] if design.large else steps[1] - nudge
+    value = stretch(critic_output(design, critic, steps[0], judged, jnp), jnp)
     state, action, next_state, mean = (part[:-1] for part in steps)
     reward, ends = jax.vmap(world.outcome)(state, action, next_state, mean)
     bonus = jax.lax.cond(
@@ -108,8 +109,8 @@ def _actor_loss(weights: Array, design: Design, dream: Dream, push: Array, rates
         push = push - push.mean(-1, keepdims=True)
     length = jnp.sqrt(jnp.sum(push**2, axis=-1, keepdims=True))
     push = push / (length + PUSH_LIMIT * length.mean() + 1e-12)
-    # The later a step, the more its gradient rests on the critic, and the less on rewards.
-    push = push * np.linspace(1, 0, design.horizon)[:, None, None, None]
+    if not design.large:  # the later a step, the more its gradient rests on the critic
+        push = push * np.linspace(1, 0, design.horizon)[:, None, None, None]
     push = push / (jnp.abs(push).mean() + 1e-12)
     preferred = preference(design, design.actor.layers(weights), dream.state, jnp)
     if design.discrete:

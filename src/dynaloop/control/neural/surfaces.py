@@ -13,10 +13,11 @@ from dynaloop.control.neural.network import Array
 from dynaloop.control.neural.state import SMALL_TASK
 
 MAX_SURFACES = 8
-MAX_THICKNESS = 0.06  # in spreads: room for sensor noise, but not for a mere habit of the policy
+# In spreads: room for sensor noise. On a large task a gait alone can keep that close to a surface.
+MAX_THICKNESS, MAX_THICKNESS_IF_LARGE = 0.06, 0.02
 
 
-def fit_surfaces(states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def fit_surfaces(states: np.ndarray, large: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """The tightest surfaces `x @ form @ x = 0`, with x = (state, 1), and the slack around each.
 
     This is Taubin's fit: the least squared value for a given squared gradient.
@@ -45,7 +46,8 @@ def fit_surfaces(states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     variance, directions = np.linalg.eigh(whiten.T @ np.cov(features.T) @ whiten)
     shapes = (whiten @ directions).T
     steep = np.sum(shapes @ steepness * shapes, axis=1)
-    for index, shape in enumerate(shapes[variance < steep * MAX_THICKNESS**2][:count]):
+    thickness = MAX_THICKNESS_IF_LARGE if large else MAX_THICKNESS
+    for index, shape in enumerate(shapes[variance < steep * thickness**2][:count]):
         values = features @ shape
         forms[index, i, j], forms[index, size, size] = shape, -values.mean()
         slack[index] = max(0.75 * np.ptp(values) - 1e-4, 0)
