@@ -7,13 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dynaloop.control.neural.audition import passes
-from dynaloop.control.neural.experience import Experience
 from dynaloop.control.neural.exploration import Noise
 from dynaloop.control.neural.spaces import Actions
-from dynaloop.control.neural.state import Knowledge, Policy
 from dynaloop.control.neural.surfaces import fit_surfaces, onto_surfaces
 from dynaloop.control.neural.trend import ridge
-from dynaloop.control.neural.trials import Trials
 from dynaloop.control.neural.units import centre_and_spread
 from dynaloop.core.spaces import describe, rebuild
 
@@ -64,43 +61,6 @@ def test_only_a_clear_loss_fails_an_audition():
     assert passes(tie, 100 * starts, lately=0)
     assert not passes(tie, 100 * starts, lately=1000)
     assert passes(tie + 3, 100 * starts, lately=1000)
-
-
-class Season:
-    """Plays episodes of ten steps, in which policy number n earns `worth[n]` a step."""
-
-    def __init__(self, worth):
-        self.worth, self.players = worth, []
-        self.trials, self.experience = Trials(), Experience(1, 1)
-        self.known = Knowledge(*[Policy(np.array(0), 0, 1)] * len(Knowledge._fields))
-
-    def play(self, newest, steps=10):
-        for step in range(steps):
-            self.known = self.trials.before_action(self.known, self.experience)
-            self.known = self.known._replace(behaviour=Policy(np.array(newest), 0, 1))
-            player = int(self.known.on_trial.weights)
-            self.experience.add([0], [0], self.worth[player], [0], step == 9, False)
-        self.players.append(player)
-        return int(self.known.policy.weights)
-
-
-def test_trials_keep_the_best_policy_until_it_no_longer_measures_best():
-    season = Season([1, 5, 2, 2])
-    kept = [season.play(newest) for newest in (1, 2, 3, 3, 3, 3, 3, 3)]
-    assert kept == [0, 0, 1, 1, 1, 1, 1, 1]
-    assert season.players == [0, 1, 2, 3, 3, 3, 1, 3]  # a retrial in every fifth episode
-    season.worth[1] = 0
-    assert [season.play(3) for _ in range(12)][-1] == 3
-
-
-def test_an_abandoned_episode_is_no_trial_and_a_log_ends_them():
-    season = Season([-1, -5])
-    season.play(1)
-    season.play(1, steps=1)  # -5 so far, which would beat -10
-    season.experience.between_episodes = True
-    assert season.play(1) == 0 and season.trials.decide(season.experience)
-    season.experience.add([0], [0], 0, [0], False, False)
-    assert not season.trials.decide(season.experience)
 
 
 def test_exploration_noise_has_unit_variance_and_a_memory():

@@ -56,17 +56,10 @@ class Actor:
         known, size = learner.knowledge, learner.settings.exploration_noise
         if known is None:
             return self.choose(None, state[None], FIRST_NOISE * noise.advance(), mask)[0]
-        policy, trials = known.behaviour, learner.trials
-        if learner.design.large and not (known.units.can_end or learner.curious):
-            known = learner.knowledge = trials.before_action(known, learner.experience)
-            if trials.began is not None:
-                policy = known.on_trial
-                if trials.is_retrial:  # as `predict` would play it
-                    return self.choose(policy, state[None], None, mask)[0]
         size *= noise.level
         if learner.curious:
             size = FIRST_NOISE
         elif learner.settings.curiosity != "never" and not known.units.ran_away:
             factor = noise.restlessness(state, known.units.extent, learner.experience.count)
             size = min(size * factor, MOST_NOISE)
-        return self.choose(policy, state[None], size * noise.advance(), mask)[0]
+        return self.choose(known.behaviour, state[None], size * noise.advance(), mask)[0]

@@ -82,14 +82,6 @@ class Experience:
         self.set_aside += rows
         return rows
 
-    def just_finished(self) -> bool:
-        """Whether the newest step ended its episode, which was then not just abandoned."""
-        return (
-            self.between_episodes
-            and bool(self.finished)
-            and (self.finished[-1][0] + self.earlier == self.count)
-        )
-
     def episode_starts(self) -> np.ndarray:
         """The rows at which an episode begins."""
         return np.flatnonzero(self.table[:, -1])

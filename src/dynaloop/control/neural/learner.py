@@ -17,7 +17,6 @@ from dynaloop.control.neural.spaces import Actions, Observations
 from dynaloop.control.neural.state import (
     SMALL_TASK,
     Design,
-    Knowledge,
     KnownFunction,
     Model,
     Planner,
@@ -26,7 +25,6 @@ from dynaloop.control.neural.state import (
     Steps,
     Units,
 )
-from dynaloop.control.neural.trials import Trials
 from dynaloop.control.neural.units import fit_units, runaway_level
 from dynaloop.core.budget import Budget
 from dynaloop.core.errors import DynaloopError
@@ -39,6 +37,17 @@ FIT_ROWS = 4096
 MAX_AUDITION_STEPS = 1000
 MAX_CRITIC_ERROR = 1e4
 MAX_OVERDUE_ROUNDS = 20
+
+
+class Knowledge(NamedTuple):
+    """Everything learned. It is replaced whole, so an interrupted round changes nothing."""
+
+    model: Model
+    units: Units
+    planner: Planner
+    explorer: Planner
+    policy: Policy  # what `predict` uses: the last one to pass its audition
+    behaviour: Policy  # what acts while learning
 
 
 class Round(NamedTuple):
@@ -85,7 +94,6 @@ class Learner:
         self.budget = Budget()
         self.rounds: list[Round] = []
         self.knowledge: Knowledge | None = None
-        self.trials = Trials()
         self.curious = False
         self.learned_from = 0  # how many steps the last round knew
         self.episode_limit: int | None = None
@@ -124,7 +132,7 @@ class Learner:
         rng = np.random.default_rng(derive_seed(self.seed, "weights"))
         model, planner = Model.start(self.design, rng), Planner.start(self.design, rng)
         policy = Policy(planner.average_actor, units.centre, units.spread)
-        return Knowledge(model, units, planner, planner, policy, policy, policy)
+        return Knowledge(model, units, planner, planner, policy, policy)
 
     def _spaced_steps(self) -> Steps:
         """Evenly spaced rows keep the scales steady from one round to the next."""
@@ -148,7 +156,8 @@ class Learner:
         exploring = self._explorers_turn()
         chosen = self.settings.model_dump() | {"curiosity": CURIOSITY * exploring}
         # More noise escapes more local optima, but would topple a plant that can end or run away.
-        chosen["planning_noise"] *= 1 if units.can_end or units.ran_away else 2
+        steps = experience.steps()
+        chosen["planning_noise"] *= 1 if steps.ended.any() or units.ran_away else 2
         rates = Rates(*(chosen[name] for name in Rates._fields))
         planner = known.explorer if exploring else known.planner
         length = min(self.episode_limit or experience.longest_episode(), MAX_AUDITION_STEPS)
@@ -192,10 +201,7 @@ class Learner:
         known = known._replace(model=result.model, units=units)
         newest = Policy(result.planner.average_actor, units.centre, units.spread)
         lately = max((one.imagined_return for one in self.rounds[-3:]), default=-np.inf)
-        auditions = not (exploring or self.trials.decide(self.experience))
-        replaced = auditions and passes(result.returns[0], result.returns[1], lately)
-        if replaced:
-            self.trials.record = []
+        replaced = not exploring and passes(result.returns[0], result.returns[1], lately)
         if exploring:
             known = known._replace(explorer=result.planner, behaviour=newest)
         else:

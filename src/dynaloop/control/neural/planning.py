@@ -53,6 +53,8 @@ def _noisy_action(design: Design, preferred: Array, noise: Array) -> Array:
 def _novelty(world: World, usual_doubt: Array, state: Array, action: Array, mean: Array) -> Array:
     """What the members disagree on, and what lies far out, where they may agree and be wrong."""
     doubt = jax.vmap(world.doubt)(state, action, mean) / usual_doubt
+    if world.design.large:  # there, far out mostly means toppled
+        return jnp.log1p(doubt)
     return jnp.log1p(doubt + 2 * jnp.mean(state**2, axis=-1))
 
 

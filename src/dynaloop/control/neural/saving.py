@@ -9,7 +9,6 @@ import numpy as np
 
 from dynaloop.control.neural.exploration import Noise
 from dynaloop.control.neural.learner import Learner, Round
-from dynaloop.control.neural.trials import Trials
 from dynaloop.core.budget import Budget
 
 _EXPERIENCE = ("earlier", "between_episodes", "episode_start", "set_aside")
@@ -23,7 +22,6 @@ def pack(learner: Learner, noise: Noise) -> tuple[dict[str, Any], dict[str, np.n
         "functions": [name for name, f in functions.items() if f or name in learner.missing],
         "budget": asdict(learner.budget),
         "rounds": learner.rounds,
-        "trials": asdict(learner.trials),
         "noise": [noise.level, noise.lingered, noise.rng.bit_generator.state],
         "experience": {name: getattr(experience, name) for name in _EXPERIENCE},
         "learner": {name: getattr(learner, name) for name in _LEARNER},
@@ -54,7 +52,6 @@ def unpack(
     learner.missing = [name for name in header["functions"] if given[name] is None]
     learner.budget = Budget(**header["budget"])
     learner.rounds = [Round(*fields) for fields in header["rounds"]]
-    learner.trials = Trials(**header["trials"])
     limit = learner.episode_limit
     vars(learner).update({name: header["learner"][name] for name in _LEARNER})
     learner.episode_limit = limit or learner.episode_limit

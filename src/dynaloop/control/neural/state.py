@@ -14,7 +14,6 @@ KnownFunction = Callable[[Array, Array, Array], Array]
 
 # With more observed and controlled numbers than this, networks are wider and rounds longer.
 SMALL_TASK = 13
-NEVER_ENDS = 1e4  # a logit offset that rules termination out until one has been seen
 
 
 class Design(NamedTuple):
@@ -138,22 +137,6 @@ class Units(NamedTuple):
     final_reward_spread: Array
     ending_offset: Array
     value_spread: Array
-
-    @property
-    def can_end(self) -> bool:
-        return bool(self.ending_offset < NEVER_ENDS)
-
-
-class Knowledge(NamedTuple):
-    """Everything learned. It is replaced whole, so an interrupted round changes nothing."""
-
-    model: Model
-    units: Units
-    planner: Planner
-    explorer: Planner
-    policy: Policy  # what `predict` uses: the last one to pass its audition or trial
-    behaviour: Policy  # what acts while learning
-    on_trial: Policy  # what acts in its place until a trial is over
 
 
 class Sample(NamedTuple):

@@ -6,11 +6,12 @@ from wild excursions to fine control.
 
 import numpy as np
 
-from dynaloop.control.neural.state import NEVER_ENDS, SMALL_TASK, Steps, Units
+from dynaloop.control.neural.state import SMALL_TASK, Steps, Units
 from dynaloop.control.neural.surfaces import fit_surfaces
 from dynaloop.control.neural.trend import fit_trends, trend_errors
 
 RUNAWAY = 30.0  # times the cost of the worst start
+NEVER_ENDS = 1e4  # a logit offset that rules termination out until one has been seen
 
 
 def centre_and_spread(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
