@@ -11,7 +11,7 @@ import numpy as np
 from dynaloop.core import spaces, store
 from dynaloop.core.budget import Budget
 from dynaloop.core.contracts import NEVER, Episodes, Progress, no_progress
-from dynaloop.core.driver import Driver, Goal
+from dynaloop.core.driver import Driver, Quota
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.learning import Learning
 from dynaloop.core.logger import Logger
@@ -68,8 +68,8 @@ class BaseAgent(ABC):
     def episodes_from(self, first: int) -> Episodes: ...
 
     @abstractmethod
-    def advance(self, goal: Goal, report: Callable[[], None]) -> None:
-        """Learn up to the goal, and `report` several times a second and at episodes' ends."""
+    def advance(self, quota: Quota, report: Callable[[], None]) -> None:
+        """Learn up to the quota, and `report` several times a second and at episodes' ends."""
 
     @abstractmethod
     def experience_checksum(self) -> int:
@@ -137,11 +137,11 @@ class BaseAgent(ABC):
         """
         steps, first = whole_number("total_timesteps", total_timesteps), self.budget.real
         episodes = NEVER if episodes is None else whole_number("episodes", episodes)
-        goal = Goal(min(first + steps, NEVER), min(self.episode_count + episodes, NEVER))
+        quota = Quota(min(first + steps, NEVER), min(self.episode_count + episodes, NEVER))
         if callback is None and checkpoint is None and not (self.logger.root or progress_bar):
-            self.advance(goal, lambda: progress(self.budget.real - first, steps))
+            self.advance(quota, lambda: progress(self.budget.real - first, steps))
             return self
-        learning = Learning(self, goal, callback, checkpoint)
+        learning = Learning(self, quota, callback, checkpoint)
         if not learning.resume():
             self.logger.choose_folder(tb_log_name or self.name, reset_num_timesteps)
         learning.run(whole_number("log_interval", log_interval, least=1), progress, progress_bar)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from dynaloop.core import store
 from dynaloop.core.custody import layers, time_limit
-from dynaloop.core.driver import Goal
+from dynaloop.core.driver import Quota
 from dynaloop.core.errors import DynaloopError
 
 if TYPE_CHECKING:
@@ -69,11 +69,11 @@ class Checkpoint:
         self,
         path: store.PathLike,
         agent: "BaseAgent",
-        goal: Goal,
+        quota: Quota,
         notes: Callable[[], dict[str, Any]] = dict,
         origin: int = 0,
     ) -> None:
-        self.path, self.agent, self.goal, self._notes = Path(path), agent, goal, notes
+        self.path, self.agent, self.quota, self._notes = Path(path), agent, quota, notes
         self.origin, self.cut_episodes = origin, 0
         self._unwritten: bytes | None = None
         self._snapshots, self._writes = Pace(SNAPSHOT_SECONDS), Pace(WRITE_SECONDS)
@@ -113,9 +113,9 @@ class Checkpoint:
                     f"{self.path} is the checkpoint of another run: {changed}. "
                     "Undo the change to go on from it, or choose another path."
                 )
-            if saved["step"] > self.goal.step:
+            if saved["step"] > self.quota.step:
                 raise DynaloopError(
-                    f"{self.path} is at step {saved['step']:,}, past the {self.goal.step:,} that "
+                    f"{self.path} is at step {saved['step']:,}, past the {self.quota.step:,} that "
                     "this call would reach. Ask for all the steps in one call to learn()."
                 )
             self.cut_episodes = saved["cut_episodes"]
@@ -130,7 +130,7 @@ class Checkpoint:
             agent.become(header, arrays)
             if saved["place"] is not None:
                 agent.driver.resume(saved["place"])
-            self.cut_episodes += not saved["exact"] and not self.goal.reached_by(agent)
+            self.cut_episodes += not saved["exact"] and not self.quota.reached_by(agent)
             return dict(saved["notes"])
 
     def offer(self) -> None:
@@ -144,7 +144,7 @@ class Checkpoint:
 
     def _episode_is_endless(self) -> bool:
         agent, driver = self.agent, self.agent.driver
-        if (time_limit(driver.env) or self.goal.step) < self.goal.step:
+        if (time_limit(driver.env) or self.quota.step) < self.quota.step:
             return False
         newest = agent.episodes_from(self._episodes_seen).lengths
         self._episodes_seen += len(newest)

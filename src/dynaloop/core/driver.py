@@ -14,7 +14,7 @@ from dynaloop.core.signals import mask_reader
 SLICE_SECONDS = 0.02  # of steps between reports, so that Ctrl-C and progress are never far off
 
 
-class Goal(NamedTuple):
+class Quota(NamedTuple):
     """Learning stops when the agent's count of real steps or of episodes reaches this."""
 
     step: int

@@ -11,7 +11,7 @@ import numpy as np
 from dynaloop.core.callbacks import CallbackList, family, stops
 from dynaloop.core.checkpoint import Checkpoint
 from dynaloop.core.contracts import Progress, no_progress
-from dynaloop.core.driver import Goal
+from dynaloop.core.driver import Quota
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.progress import progress_bar
 from dynaloop.core.store import PathLike
@@ -27,9 +27,9 @@ CUT_EPISODE = (
 
 class Learning:
     def __init__(
-        self, agent: "BaseAgent", goal: Goal, callback: Any, checkpoint: PathLike | None
+        self, agent: "BaseAgent", quota: Quota, callback: Any, checkpoint: PathLike | None
     ) -> None:
-        self.agent, self.goal, self.first_step = agent, goal, agent.budget.real
+        self.agent, self.quota, self.first_step = agent, quota, agent.budget.real
         self.callbacks, self.stopped = CallbackList([callback]), False
         self.checkpoint = None
         if checkpoint is not None:
@@ -39,7 +39,7 @@ class Learning:
                     "Save that and the agent from a callback instead."
                 )
             self.checkpoint = Checkpoint(
-                checkpoint, agent, goal, self._notes, agent.experience_checksum()
+                checkpoint, agent, quota, self._notes, agent.experience_checksum()
             )
 
     def _remembering(self) -> list[Any]:
@@ -48,7 +48,7 @@ class Learning:
     def _notes(self) -> dict[str, Any]:
         folder = self.agent.logger.folder
         return {
-            "stopped_short_of": self.goal.step if self.stopped else None,
+            "stopped_short_of": self.quota.step if self.stopped else None,
             "log": folder and folder.name,
             "callbacks": [
                 {name: getattr(callback, name) for name in callback.checkpointed}
@@ -62,7 +62,7 @@ class Learning:
             return False
         if self.checkpoint.cut_episodes:
             warnings.warn(CUT_EPISODE, stacklevel=3)
-        self.stopped = notes.get("stopped_short_of") == self.goal.step
+        self.stopped = notes.get("stopped_short_of") == self.quota.step
         for callback, state in zip(self._remembering(), notes.get("callbacks", ()), strict=False):
             vars(callback).update({n: state[n] for n in callback.checkpointed if n in state})
         logger = self.agent.logger
@@ -74,7 +74,7 @@ class Learning:
         agent, checkpoint = self.agent, self.checkpoint
         with ExitStack() as stack:
             bar = stack.enter_context(progress_bar()) if with_bar else no_progress
-            log = stack.enter_context(agent.logger.following(agent, self.goal.step, log_interval))
+            log = stack.enter_context(agent.logger.following(agent, self.quota.step, log_interval))
             if checkpoint is not None:
                 stack.enter_context(checkpoint)
 
@@ -83,7 +83,7 @@ class Learning:
                 if checkpoint is not None:
                     checkpoint.offer()
                 for show in (bar, progress):
-                    show(agent.budget.real - self.first_step, self.goal.step - self.first_step)
+                    show(agent.budget.real - self.first_step, self.quota.step - self.first_step)
 
             self._call_back(report)
             if checkpoint is not None and agent.budget.real:
@@ -91,24 +91,24 @@ class Learning:
                 checkpoint.write()
 
     def _call_back(self, report: Callable[[], None]) -> None:
-        agent, goal, callbacks = self.agent, self.goal, self.callbacks
-        shared: dict[str, Any] = {"self": agent, "total_timesteps": goal.step}
+        agent, quota, callbacks = self.agent, self.quota, self.callbacks
+        shared: dict[str, Any] = {"self": agent, "total_timesteps": quota.step}
         callbacks.init_callback(agent)
         callbacks.on_training_start(shared, {})
-        in_rollout, until = False, goal.step
+        in_rollout, until = False, quota.step
 
         def report_on_the_way() -> None:
             # A checkpoint of the last step waits until the callbacks have seen that step.
             if agent.budget.real < until:
                 report()
 
-        while not (self.stopped or goal.reached_by(agent)):
+        while not (self.stopped or quota.reached_by(agent)):
             if not in_rollout:
                 callbacks.on_rollout_start()
                 in_rollout = True
             due = callbacks.next_call(agent.budget.real)
-            until = agent.budget.real + 1 if due is None else min(due, goal.step)
-            agent.advance(Goal(until, goal.episode, watched=due is None), report_on_the_way)
+            until = agent.budget.real + 1 if due is None else min(due, quota.step)
+            agent.advance(Quota(until, quota.episode, watched=due is None), report_on_the_way)
             if due is None:
                 shared.update(_batch_of_one(*agent.driver.last_step))
             if due in (None, agent.budget.real):

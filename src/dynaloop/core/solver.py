@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dynaloop.core import sweeps
+from dynaloop.core import bellman
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.mdp import MDP
 from dynaloop.core.settings import whole_number
@@ -36,11 +36,11 @@ def solve(
     With a `horizon`, the values are those of an episode cut after that many steps, and the policy
     is the one for its first step.
     """
-    gamma, (pairs, greedy) = _check_gamma(gamma), sweeps.prepare(mdp)
+    gamma, (pairs, greedy) = _check_gamma(gamma), bellman.prepare(mdp)
     values, spare = np.zeros(mdp.n_states), np.empty(mdp.n_states)
     if horizon is not None:
         for _ in range(whole_number("horizon", horizon, least=1)):
-            sweeps.improve(pairs, greedy, gamma, np.inf, values, spare)
+            bellman.improve(pairs, greedy, gamma, np.inf, values, spare)
             values, spare = spare, values
         return Solution(values, greedy.policy, horizon)
 
@@ -59,9 +59,9 @@ def solve(
     iteration, to_beat, progressed_at = 0, np.inf, 0
     while iteration - progressed_at < mdp.n_states + PATIENCE:
         iteration += 1
-        fall, rise, switches = sweeps.improve(pairs, greedy, gamma, drift, values, spare)
+        fall, rise, switches = bellman.improve(pairs, greedy, gamma, drift, values, spare)
         values, spare = spare, values
-        residual = sweeps.size_of_change(fall, rise, endless)
+        residual = bellman.size_of_change(fall, rise, endless)
         rounding = 3e-14 * max(values.max(), -values.min())
         if residual * reach <= tolerance or residual <= rounding:
             values += reach * (rise - fall) / 2 if endless else 0
@@ -73,7 +73,7 @@ def solve(
             closeness = min((switches / mdp.n_states) ** 0.3, 0.5)
             enough = max(residual * closeness, tolerance / reach, rounding)
             before = spare.copy() if endless else spare
-            sweeps.follow(greedy.rows, gamma, values, spare, endless, rounds, enough)
+            bellman.follow(greedy.rows, gamma, values, spare, endless, rounds, enough)
             drift += gamma * float(np.ptp(values - before)) if endless else 0
     raise DynaloopError(
         f"The values did not settle with gamma {gamma}: some episodes seem never to end. "

@@ -10,7 +10,7 @@ import gymnasium as gym
 
 from dynaloop.core.checkpoint import Checkpoint
 from dynaloop.core.contracts import NEVER, Progress
-from dynaloop.core.driver import Goal
+from dynaloop.core.driver import Quota
 from dynaloop.core.logger import tensorboard_writer
 from dynaloop.evaluate.exact import Yardstick
 from dynaloop.evaluate.measure import evaluate
@@ -46,9 +46,9 @@ class Training:
         self._unused_envs = [self.first_env]  # a rig may open only once
         self.entrants = recipe.entrants(self.first_env)
         usual = next(iter(self.entrants.values()))[0]
-        self.goal = Goal(recipe.steps or usual.usual_steps, recipe.training_episodes or NEVER)
+        self.quota = Quota(recipe.steps or usual.usual_steps, recipe.training_episodes or NEVER)
         self.episodes = usual.usual_episodes if recipe.episodes is None else recipe.episodes
-        self.edges = curves.edges(recipe.training_episodes or self.goal.step)
+        self.edges = curves.edges(recipe.training_episodes or self.quota.step)
         self.runs = [
             SeedRun(label, index) for index in range(recipe.seeds) for label in self.entrants
         ]
@@ -67,13 +67,13 @@ class Training:
             env = stack.enter_context(self._new_env())
             agent = chosen(env, seed=self.recipe.seed + run.index, **settings)
             if self.folder is not None:
-                checkpoint = Checkpoint(agent_path(self.folder, job), agent, self.goal)
+                checkpoint = Checkpoint(agent_path(self.folder, job), agent, self.quota)
                 checkpoint.resume()
                 run.cut_episodes = stack.enter_context(checkpoint).cut_episodes
                 if self.recipe.tensorboard:
                     agent.logger.folder = self.folder.parent / "tensorboard" / self._log_name(job)
             stack.callback(self.keep, run, agent)
-            log = stack.enter_context(agent.logger.following(agent, self.goal.step))
+            log = stack.enter_context(agent.logger.following(agent, self.quota.step))
             yield _Seed(run, agent, checkpoint, log)
 
     def _log_name(self, job: int) -> str:
@@ -96,7 +96,7 @@ class Training:
                     seed.log()
                     if seed.checkpoint is not None:
                         seed.checkpoint.offer()
-                progress(sum(agent.budget.real for agent in agents), self.goal.step * len(seeds))
+                progress(sum(agent.budget.real for agent in agents), self.quota.step * len(seeds))
 
             def report_measuring(done: int, total: int) -> None:
                 for seed in seeds:
@@ -105,9 +105,9 @@ class Training:
                 progress(1, 1)
 
             if len(agents) == 1:
-                agents[0].advance(self.goal, report)
+                agents[0].advance(self.quota, report)
             else:
-                agents[0].advance_together(agents, [self.goal] * len(agents), report)
+                agents[0].advance_together(agents, [self.quota] * len(agents), report)
             for seed in seeds:
                 if seed.checkpoint is not None:
                     seed.checkpoint.snapshot_unless_brief()

@@ -10,7 +10,7 @@ from dynaloop.core import store
 from dynaloop.core.agent import Arrays, BaseAgent
 from dynaloop.core.budget import Budget
 from dynaloop.core.contracts import Episodes
-from dynaloop.core.driver import Goal
+from dynaloop.core.driver import Quota
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.mdp import MDP
 from dynaloop.core.seeds import derive_seed
@@ -144,8 +144,8 @@ class TabularAgent(BaseAgent):
         log = self.memory.tables.episodes[first : self.episode_count]
         return Episodes(log["end_step"].copy(), log["length"].copy(), log["total_reward"].copy())
 
-    def advance(self, goal: Goal, report: Callable[[], None]) -> None:
-        cast(TabularDriver, self.driver).run(goal, self._step, report)
+    def advance(self, quota: Quota, report: Callable[[], None]) -> None:
+        cast(TabularDriver, self.driver).run(quota, self._step, report)
 
     def plan(self, updates: int) -> Self:
         """Make this many planning updates without taking a real step."""

@@ -12,7 +12,7 @@ import gymnasium as gym
 from dynaloop.core.compiled import undispatched
 from dynaloop.core.contracts import NEVER
 from dynaloop.core.custody import take_custody, time_limit, time_limits
-from dynaloop.core.driver import SLICE_SECONDS, Driver, Goal
+from dynaloop.core.driver import SLICE_SECONDS, Driver, Quota
 from dynaloop.core.signals import checked_reward
 from dynaloop.core.table_env import TableEnv, as_table
 from dynaloop.tabular import kernels
@@ -49,24 +49,24 @@ class TabularDriver(Driver):
             raise ValueError("its position is not among its states")
         self.row = int(position)
 
-    def run(self, goal: Goal, step: Step, report: Callable[[], None]) -> None:
+    def run(self, quota: Quota, step: Step, report: Callable[[], None]) -> None:
         memory = self.memory
         compilable = step is kernels.observe_then_act and type(memory.rows) is not dict
-        world = as_table(self.env) if compilable and not goal.watched else None
+        world = as_table(self.env) if compilable and not quota.watched else None
         if world is not None and world.mdp[:2] != (memory.states.size, memory.actions.size):
             world = None  # its spaces were redeclared, and only the Python driver checks them
         size = max(1, 200_000 // self._work_per_step()) if world else 1
-        while (done := memory.count("real")) < goal.step and (
-            memory.count("episodes") < goal.episode
+        while (done := memory.count("real")) < quota.step and (
+            memory.count("episodes") < quota.episode
         ):
             undisturbed, self._left_as = self._left_as == self._fingerprint(), None
             if not undisturbed:
                 self._start_afresh()
-            began, until = perf_counter(), min(done + size, goal.step)
+            began, until = perf_counter(), min(done + size, quota.step)
             if world is not None:
-                self._run_compiled(world, until, goal.episode)
+                self._run_compiled(world, until, quota.episode)
             else:
-                self._run_in_python(step, min(until - done, PYTHON_SLICE_STEPS), goal.episode)
+                self._run_in_python(step, min(until - done, PYTHON_SLICE_STEPS), quota.episode)
             seconds, taken = perf_counter() - began, memory.count("real") - done
             size = max(1, min(4 * size, int(taken * SLICE_SECONDS / max(seconds, 1e-9))))
             self._left_as = self._fingerprint()

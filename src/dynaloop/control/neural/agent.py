@@ -22,7 +22,7 @@ from dynaloop.core import store
 from dynaloop.core.agent import Arrays, BaseAgent
 from dynaloop.core.budget import Budget
 from dynaloop.core.contracts import Episodes, Progress, no_progress
-from dynaloop.core.driver import Goal
+from dynaloop.core.driver import Quota
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.seeds import derive_seed
 from dynaloop.core.settings import whole_number
@@ -113,8 +113,8 @@ class NeuralDyna(BaseAgent):
         """The model as it is now. Further learning leaves it unchanged."""
         return LearnedModel(self.learner)
 
-    def advance(self, goal: Goal, report: Callable[[], None]) -> None:
-        self.advance_together([self], [goal], report)
+    def advance(self, quota: Quota, report: Callable[[], None]) -> None:
+        self.advance_together([self], [quota], report)
 
     @staticmethod
     def learn_together(
@@ -125,17 +125,17 @@ class NeuralDyna(BaseAgent):
         On a GPU, agents of the same shape share each compiled call, so seeds are nearly free.
         """
         steps = whole_number("total_timesteps", total_timesteps)
-        goals = [Goal(agent.budget.real + steps) for agent in agents]
+        quotas = [Quota(agent.budget.real + steps) for agent in agents]
         first = sum(agent.budget.real for agent in agents)
 
         def report() -> None:
             progress(sum(agent.budget.real for agent in agents) - first, steps * len(agents))
 
-        NeuralDyna.advance_together(agents, goals, report)
+        NeuralDyna.advance_together(agents, quotas, report)
 
     @staticmethod
     def advance_together(
-        agents: Sequence["NeuralDyna"], goals: Sequence[Goal], report: Callable[[], None]
+        agents: Sequence["NeuralDyna"], quotas: Sequence[Quota], report: Callable[[], None]
     ) -> None:
         """Each agent acts until its next round is due, and then all have their round at once."""
         drivers: list[Any] = [agent.driver for agent in agents]
@@ -147,11 +147,11 @@ class NeuralDyna(BaseAgent):
         while True:
             learn_round([learner for learner in learners if not learner.steps_until_round()])
             report()
-            if all(map(Goal.reached_by, goals, agents)):
+            if all(map(Quota.reached_by, quotas, agents)):
                 return
-            for agent, driver, goal in zip(agents, drivers, goals, strict=True):
-                while (room := agent.learner.steps_until_round()) and not goal.reached_by(agent):
-                    driver.run(min(room, goal.step - agent.budget.real), agent._explore)
+            for agent, driver, quota in zip(agents, drivers, quotas, strict=True):
+                while (room := agent.learner.steps_until_round()) and not quota.reached_by(agent):
+                    driver.run(min(room, quota.step - agent.budget.real), agent._explore)
                     report()
 
     def _explore(self, state: np.ndarray, mask: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from dynaloop.control.neural.audition import passes
 from dynaloop.control.neural.experience import Experience
 from dynaloop.control.neural.exploration import rewards_give_no_direction
-from dynaloop.control.neural.learning_round import Lesson, Result, run_round
+from dynaloop.control.neural.learning_round import Learned, Lesson, run_round
 from dynaloop.control.neural.sampling import draw_sample
 from dynaloop.control.neural.settings import NeuralSettings, next_round
 from dynaloop.control.neural.spaces import Actions, Observations
@@ -186,7 +186,7 @@ class Learner:
             )
         return "Lower any learning rate that you raised."
 
-    def take_in(self, lesson: Lesson, result: Result) -> None:
+    def take_in(self, lesson: Lesson, result: Learned) -> None:
         """Keep what the round learned, unless it diverged."""
         step = self.budget.real
         finite = all(np.isfinite(array).all() for array in jax.tree.leaves(result))

@@ -29,7 +29,7 @@ class Lesson(NamedTuple):
     episode_length: Array
 
 
-class Result(NamedTuple):
+class Learned(NamedTuple):
     model: Model
     planner: Planner
     returns: Array  # imagined, of the new policy and then of the incumbent
@@ -39,7 +39,7 @@ class Result(NamedTuple):
 
 def _round(
     design: Design, lesson: Lesson, model_updates: Array, planning_updates: Array, longest: Array
-) -> Result:
+) -> Learned:
     model, planner, incumbent, units, sample, rates, length = lesson
     model, model_error = learn_model(design, model, sample, units, rates, model_updates)
     world = World.of(design, units, model)
@@ -47,15 +47,15 @@ def _round(
     challenger = Policy(planner.average_actor, units.centre, units.spread)
     both = jax.tree.map(lambda *pair: jnp.stack(pair), challenger, incumbent)
     returns = imagined_returns(world, both, sample, length, longest)
-    return Result(model, planner, returns, model_error, critic_error)
+    return Learned(model, planner, returns, model_error, critic_error)
 
 
-def _rounds(design: Design, stacked: Lesson, *counts: Array) -> Result:
+def _rounds(design: Design, stacked: Lesson, *counts: Array) -> Learned:
     return jax.vmap(lambda lesson: _round(design, lesson, *counts))(stacked)
 
 
 @cache
-def _compiled(function: Callable[..., Result], design: Design) -> Callable[..., Result]:
+def _compiled(function: Callable[..., Learned], design: Design) -> Callable[..., Learned]:
     """A small task's run is over in seconds, so compiling quickly matters more than optimising."""
     options = None if design.large else QUICK_COMPILE
     return jax.jit(partial(function, design), compiler_options=options)
@@ -63,7 +63,7 @@ def _compiled(function: Callable[..., Result], design: Design) -> Callable[..., 
 
 def run_round(
     design: Design, lessons: Sequence[Lesson], model_updates: int, planning_updates: int
-) -> list[Result]:
+) -> list[Learned]:
     """Run a round for each seed: side by side on an accelerator, in turn on a CPU."""
     lessons, counts = single_precision(list(lessons)), (model_updates, planning_updates)
     lengths = [int(lesson.episode_length) for lesson in lessons]
