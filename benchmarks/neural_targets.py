@@ -47,7 +47,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", help=", ".join(TASKS))
     parser.add_argument("--seeds", type=int)
-    parser.add_argument("--first-seed", type=int, default=0, help="tuning used 100 and up")
+    parser.add_argument("--first-seed", type=int, default=0, help="tuning mostly used 100 and up")
     parser.add_argument("--times", type=float, nargs="+")
     options = parser.parse_args()
     for name in options.tasks or TASKS:
