@@ -6,16 +6,15 @@ from pathlib import Path
 
 from dynaloop.cli.terminal import print_page
 from dynaloop.core.settings import Settings
-from dynaloop.core.store import to_json
 from dynaloop.experiments.result import Result
 from dynaloop.outputs.drawing import drawing_ahead, write_report
 from dynaloop.outputs.page import page_for
-from dynaloop.outputs.running import run_in_folder
+from dynaloop.outputs.running import run_in_folder, summary_json
 
 
 def show(result: Result, folder: Path, as_json: bool, out: Path | None) -> None:
     if as_json:
-        print(to_json({**result.summary, "folder": str(folder)}, indent=2), flush=True)
+        print(summary_json(result, folder), flush=True)
     if result.stopped:
         return
     if not as_json:

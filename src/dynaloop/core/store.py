@@ -18,6 +18,7 @@ from dynaloop.core.formats import check_format
 
 PathLike = str | os.PathLike[str]
 SAVE_FORMAT = 1
+PARTIAL = ".*.partial"  # matches what a crash inside `write_atomically` leaves behind
 
 
 def to_json(document: Any, indent: int | None = None) -> str:

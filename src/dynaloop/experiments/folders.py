@@ -14,14 +14,13 @@ from filelock import FileLock, Timeout
 from dynaloop.core.checkpoint import differences
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.formats import check_format
-from dynaloop.core.store import read_text, to_json, write_atomically
+from dynaloop.core.store import PARTIAL, read_text, to_json, write_atomically
 from dynaloop.experiments.checkpoints import discard_checkpoints
 from dynaloop.experiments.recipe import MAX_RECIPE_BYTES
 from dynaloop.experiments.store import UNFINISHED
 
 UNFINISHED_FORMAT = 1
 _LOCK = ".running"
-_PARTIAL = ".*.partial"
 
 Identity = Mapping[str, Any]
 
@@ -62,7 +61,7 @@ def _unfinished_run(folder: Path) -> dict[str, Any] | None:
 
 def _holds_work(folder: Path) -> bool:
     notes = {_LOCK, UNFINISHED, "recipe.toml"} if (folder / UNFINISHED).exists() else {_LOCK}
-    return any(path.name not in notes and not path.match(_PARTIAL) for path in folder.glob("*"))
+    return any(path.name not in notes and not path.match(PARTIAL) for path in folder.glob("*"))
 
 
 def _require_free(folder: Path, identity: Identity | None) -> None:
@@ -116,7 +115,7 @@ def new_run_folder(out: Path | None, name: str, identity: Identity | None = None
                 raise
     try:
         with claim:
-            for partial in [*folder.glob(_PARTIAL), *folder.glob(f"*/{_PARTIAL}")]:
+            for partial in [*folder.glob(PARTIAL), *folder.glob(f"*/{PARTIAL}")]:
                 partial.unlink(missing_ok=True)
             marker = to_json({"format": UNFINISHED_FORMAT, "run": identity}, indent=2).encode()
             if identity is not None and not _holds_work(folder):

@@ -57,11 +57,16 @@ def run_in_folder(recipe: Settings, name: str, out: Path | None) -> Iterator[tup
             raise
 
 
+def summary_json(result: Result, folder: Path) -> str:
+    """What `--json` prints, and the Python functions return."""
+    return to_json({**result.summary, "folder": str(folder)}, indent=2)
+
+
 def _summary(recipe: Settings, name: str, out: PathLike | None) -> dict[str, Any]:
     with run_in_folder(recipe, name, None if out is None else Path(out)) as (result, folder):
         if not result.stopped:
             write_report(result, folder)
-    return json.loads(to_json({**result.summary, "folder": str(folder)}))
+    return json.loads(summary_json(result, folder))
 
 
 def run(

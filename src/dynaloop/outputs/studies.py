@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from dynaloop.core.errors import DynaloopError
-from dynaloop.core.learning import progress_bar
-from dynaloop.core.store import PathLike, to_json, write_atomically
+from dynaloop.core.progress import progress_bar
+from dynaloop.core.store import PathLike, write_atomically
 from dynaloop.experiments.folders import new_run_folder
 from dynaloop.experiments.result import Result
 from dynaloop.experiments.store import run_files
@@ -16,7 +16,7 @@ from dynaloop.experiments.studies.compare import Question, run_comparison
 from dynaloop.experiments.studies.grid import read_grid
 from dynaloop.experiments.studies.sweep import TABLE, Machines, Sweep, is_sweep, run_sweep
 from dynaloop.outputs.drawing import write_report
-from dynaloop.outputs.running import name_for_env
+from dynaloop.outputs.running import name_for_env, summary_json
 from dynaloop.outputs.spreadsheet import csv_file
 
 
@@ -67,7 +67,7 @@ def _reported(result: Result, folder: Path) -> dict[str, Any]:
     if result.stopped:
         raise result.stopped
     write_report(result, folder)
-    return json.loads(to_json({**result.summary, "folder": str(folder)}))
+    return json.loads(summary_json(result, folder))
 
 
 def sweep(

@@ -143,7 +143,8 @@ class Learner:
         bounds, scale = self.observations.bounds, (self.actions.centre, self.actions.spread)
         everything, gamma = self.experience.steps(), self.settings.gamma
         runaway = runaway_level(everything.reward, self.experience.episode_starts())
-        return fit_units(self._spaced_steps(), everything, runaway, bounds, scale, gamma)
+        spaced, large = self._spaced_steps(), self.design.large
+        return fit_units(spaced, everything, runaway, bounds, scale, gamma, large)
 
     def lesson(self) -> Lesson:
         """Refit the units, and draw this round's sample of real experience."""

@@ -6,7 +6,7 @@ from wild excursions to fine control.
 
 import numpy as np
 
-from dynaloop.control.neural.state import SMALL_TASK, Steps, Units
+from dynaloop.control.neural.state import Steps, Units
 from dynaloop.control.neural.surfaces import fit_surfaces
 from dynaloop.control.neural.trend import fit_trends, trend_errors
 
@@ -54,6 +54,7 @@ def fit_units(
     bounds: tuple[np.ndarray, np.ndarray],
     action_scale: tuple[np.ndarray, np.ndarray],
     gamma: float,
+    large: bool,
 ) -> Units:
     """Fit scales and trends to steps in the user's units.
 
@@ -109,7 +110,7 @@ def fit_units(
         straying_cost=straying * (spread / np.where(extent > 0, extent, 1.0)) ** 2,
         low=(low - centre) / spread,
         high=(high - centre) / spread,
-        surfaces=fit_surfaces(next_state, large=state.shape[1] + raw.action.shape[1] > SMALL_TASK),
+        surfaces=fit_surfaces(next_state, large),
         reward_low=lowest - (highest - lowest),
         reward_high=highest + 0.1 * (highest - lowest),
         state_trend=state_trend,

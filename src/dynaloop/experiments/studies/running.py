@@ -12,7 +12,7 @@ from typing import Any
 from filelock import FileLock
 
 from dynaloop.core.errors import DynaloopError
-from dynaloop.core.store import write_atomically
+from dynaloop.core.store import PARTIAL, write_atomically
 from dynaloop.experiments.checkpoints import discard_checkpoints, run_resumably
 from dynaloop.experiments.recipe import build_recipe
 from dynaloop.experiments.store import run_files
@@ -66,7 +66,7 @@ def store(files: Mapping[str, bytes], folder: Path) -> None:
 def tidy_up(folder: Path) -> None:
     """Remove what a finished cell's attempts left behind."""
     discard_checkpoints(folder)
-    for leftover in (*folder.glob(".*.partial"), folder / ERROR, folder / _LOCK):
+    for leftover in (*folder.glob(PARTIAL), folder / ERROR, folder / _LOCK):
         leftover.unlink(missing_ok=True)
 
 

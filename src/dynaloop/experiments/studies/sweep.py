@@ -14,7 +14,7 @@ from dynaloop.core.contracts import Progress, no_progress
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.formats import check_format
 from dynaloop.core.settings import whole_number
-from dynaloop.core.store import read_text, to_json, write_atomically
+from dynaloop.core.store import PARTIAL, read_text, to_json, write_atomically
 from dynaloop.experiments.folders import locked
 from dynaloop.experiments.parallel import usable_cores
 from dynaloop.experiments.recipe import RECIPE_FORMAT
@@ -88,7 +88,7 @@ class Sweep:
             raise DynaloopError(f"{folder} holds files, and no sweep. Choose another --out.")
         with locked(folder):
             write_atomically(folder / MARK, to_json({"format": SWEEP_FORMAT}).encode())
-            for leftover in folder.glob(".*.partial"):
+            for leftover in folder.glob(PARTIAL):
                 leftover.unlink()
             yield
 
