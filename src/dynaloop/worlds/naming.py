@@ -45,12 +45,32 @@ def _import_module(name: str) -> ModuleType:
         ) from error
 
 
+def _module_of(source: str) -> ModuleType:
+    is_file = source.endswith(".py")
+    return _import_file(Path(source).resolve()) if is_file else _import_module(source)
+
+
+def imported(name: str) -> Any:
+    """The object that `file.py:attribute` or `package.module:attribute` stands for."""
+    source, _, attribute = name.rpartition(":")
+    if not (source and attribute):
+        raise DynaloopError(
+            f"Cannot import {name!r}. Write it as file.py:name or package.module:name."
+        )
+    found = _module_of(source)
+    for part in attribute.split("."):
+        if not hasattr(found, part):
+            nearest = get_close_matches(part, dir(found), n=1)
+            hint = f"Did you mean {nearest[0]!r}?" if nearest else "Check its spelling."
+            raise DynaloopError(f"{source} has no {attribute!r}. {hint}")
+        found = getattr(found, part)
+    return found
+
+
 def env_maker(name: str) -> Callable[..., Any]:
     if ":" in name:
         source, _, attribute = name.rpartition(":")
-        is_file = source.endswith(".py")
-        module = _import_file(Path(source).resolve()) if is_file else _import_module(source)
-        if callable(own := getattr(module, attribute, None)):
+        if callable(own := getattr(_module_of(source), attribute, None)):
             return own
         if attribute not in gym.registry:
             raise DynaloopError(f"{source} has no class {attribute!r}. Check its spelling.")
