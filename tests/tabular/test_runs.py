@@ -91,7 +91,7 @@ def test_a_loop_of_ones_own_equals_learn(make):
 @pytest.mark.parametrize("name", ["dyna", "plus", "replay", "sweeping-pairs"])
 def test_tables_grow_without_changing_the_run(name):
     worlds = DynaMaze(scale=12, slip=0.1), Counting(DynaMaze(scale=12, slip=0.1))
-    compiled, in_python = (AGENTS[name](world, seed=0).learn(40_000) for world in worlds)
+    compiled, in_python = (AGENTS[name](world, seed=0).learn(50_000) for world in worlds)
     assert np.count_nonzero(compiled.visit_counts) > 2000
     assert same_run(compiled, in_python)
 

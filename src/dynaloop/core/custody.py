@@ -9,6 +9,8 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
+from dynaloop.core.seeds import generator_state
+
 
 def layers(env: gym.Env) -> Iterator[gym.Env]:
     """The wrappers of an environment from the outside in, then the environment itself."""
@@ -33,9 +35,8 @@ def take_custody(env: gym.Env) -> None:
 
 def fingerprint(env: gym.Env) -> list[Any]:
     """Changes when dynaloop takes `env` over, and when other code visibly resets or steps it."""
-    generator = env.unwrapped._np_random
     return [
-        None if generator is None else generator.bit_generator.state,
+        generator_state(env.unwrapped.np_random),
         vars(env.unwrapped).get("_dynaloop_users"),
         *(wrapper._elapsed_steps for wrapper in time_limits(env)),
     ]

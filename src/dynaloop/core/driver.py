@@ -8,7 +8,7 @@ import gymnasium as gym
 
 from dynaloop.core.contracts import NEVER
 from dynaloop.core.custody import bare_world, fingerprint, take_custody, time_limits
-from dynaloop.core.seeds import derive_seed
+from dynaloop.core.seeds import generator_state, reset_seed, restore_generator
 from dynaloop.core.signals import mask_reader
 
 SLICE_SECONDS = 0.02  # of steps between reports, so that Ctrl-C and progress are never far off
@@ -36,6 +36,7 @@ class Driver(ABC):
         self.read_mask = mask_reader(env)
         self.last_step: tuple[Any, ...] = ()  # the action, then what the env's step() returned
         self._left_as: list[Any] | None = None  # None when the episode's state is unknown
+        self._has_reset = False
 
     @property
     @abstractmethod
@@ -52,8 +53,9 @@ class Driver(ABC):
     def _fingerprint(self) -> list[Any]:
         return fingerprint(self.env)
 
-    def _episode_seed(self, real_steps: int) -> int:
-        return derive_seed(self.seed, "world", real_steps)
+    def _reset_env(self, real_steps: int, seeded: bool = True) -> tuple[Any, dict[str, Any]]:
+        self._has_reset = True
+        return self.env.reset(seed=reset_seed(self.seed, "world", real_steps) if seeded else None)
 
     @property
     def can_resume_exactly(self) -> bool:
@@ -62,12 +64,12 @@ class Driver(ABC):
     def place(self) -> dict[str, Any] | None:
         """Where the world stands, as JSON, if it can say."""
         world: Any = self.env.unwrapped
-        if not hasattr(world, "checkpoint_state"):
+        if not (self._has_reset and hasattr(world, "checkpoint_state")):
             return None
         goes_on = self.can_resume_exactly and self._left_as == self._fingerprint()
         return {
             "world": world.checkpoint_state(),
-            "random": world._np_random and world._np_random.bit_generator.state,
+            "random": generator_state(world.np_random),
             "elapsed": [wrapper._elapsed_steps for wrapper in time_limits(self.env)],
             "position": self._position() if goes_on else None,
         }
@@ -76,10 +78,10 @@ class Driver(ABC):
         """Put a world back at a `place`."""
         world: Any = self.env.unwrapped
         take_custody(self.env)
-        self.env.reset(seed=0)  # wrappers refuse a step that no reset came before
+        self._reset_env(0)  # wrappers refuse a step that no reset came before
         world.restore_state(place["world"])
         if place["random"] is not None:
-            world.np_random.bit_generator.state = place["random"]
+            restore_generator(world.np_random, place["random"])
         if place["position"] is not None:
             for wrapper, elapsed in zip(time_limits(self.env), place["elapsed"], strict=True):
                 wrapper._elapsed_steps = elapsed

@@ -85,7 +85,7 @@ class TabularDriver(Driver):
         self.row = self._reset(self.memory.count("real"), seeded=True)
 
     def _reset(self, real_steps: int, seeded: bool) -> int:
-        observation, info = self.env.reset(seed=self._episode_seed(real_steps) if seeded else None)
+        observation, info = self._reset_env(real_steps, seeded)
         return self.memory.enter(self.memory.states.encode(observation), self.read_mask(info))
 
     def _run_compiled(self, world: TableEnv, last_step: int, last_episode: int) -> None:

@@ -43,7 +43,7 @@ class NeuralDriver(Driver):
             experience.between_episodes = True
         self._left_as = None
         if experience.between_episodes:
-            self._arrive(*env.reset(seed=self._episode_seed(budget.real)))
+            self._arrive(*self._reset_env(budget.real))
         for _ in range(steps):
             state, action = self._state, act(self._state, self._mask)
             applied = learner.actions.from_world(action)
