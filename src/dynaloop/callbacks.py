@@ -78,6 +78,7 @@ class CheckpointCallback(_Periodic):
 
     def _on_period(self) -> None:
         path = Path(self.save_path, f"{self.name_prefix}_{self.num_timesteps}_steps.safetensors")
+        self.model.use_every_step()
         self.model.save(path)
         if self.verbose:
             print(f"Saved {path}")
@@ -148,6 +149,7 @@ class EvalCallback(_Periodic):
 
     def _on_period(self) -> bool:
         agent, best = self.model, self.best_mean_reward
+        agent.use_every_step()
         measured = evaluate(agent, self.eval_env, self.n_eval_episodes, seed=self._seed())
         self.evaluations_timesteps.append(self.num_timesteps)
         self.evaluations_results.append(measured.returns.tolist())

@@ -102,7 +102,7 @@ def test_earlier_transitions_seed_the_model_for_free():
         return np.column_stack([states[:, :2] @ Mass.A.T + forces @ Mass.B.T, states[:, 2]])
 
     data = dl.collect(plant, STATES[:10], rng.uniform(-6, 6, (10, 10, 1)))
-    agent = dl.Dyna(Mass(), **QUICK).remember(data, -(data.states[:, 0] ** 2))
+    agent = dl.Dyna(Mass(), **QUICK).remember(data, -(data.states[:, 0] ** 2), False)
     assert (agent.budget.real, len(agent.rounds)) == (0, 2)
     errors = agent.model.rollout_errors(
         dl.collect(plant, STATES[10:], rng.uniform(-2, 2, (10, 5, 1)))
@@ -110,7 +110,7 @@ def test_earlier_transitions_seed_the_model_for_free():
     assert [error.length for error in errors] == [1, 2, 3, 4, 5]
     assert max(errors[-1].model) < 0.01 < errors[-1].standing_still[0]
     with pytest.raises(dl.DynaloopError, match="100 transitions, 3 rewards"):
-        agent.remember(data, [1, 2, 3])
+        agent.remember(data, [1, 2, 3], terminated=False)
 
 
 def train(monkeypatch, capsys, folder):

@@ -100,7 +100,11 @@ def test_callbacks_and_logs_change_nothing_but_the_evaluation_budget(world, step
     logged = scalars(f"logs/{agent.name}_1")
     assert list(logged["eval/mean_reward"].values()) == pytest.approx(measuring.mean_rewards)
     if settings:
-        assert list(logged["train/imagined_return"]) == [one.step for one in agent.rounds]
+        assert (
+            list(logged["train/imagined_return"])
+            == [one.step for one in agent.rounds[:-1]]
+            == [50, 100]
+        )
 
 
 def scripted_trials(returns):

@@ -88,6 +88,17 @@ class BaseAgent(ABC):
         """Whether several agents gain by learning side by side, in `advance_together`."""
         return False
 
+    def use_every_step(self, now: bool = True) -> None:  # noqa: B027
+        """Have the policy learn from any steps that wait for a round: now, or when it is next used.
+
+        This never changes how learning goes on.
+        """
+
+    def _end_learning(self, steps_taken: int) -> None:
+        """A long call leaves the policy ready to act, and a loop of short ones stays cheap."""
+        if steps_taken:
+            self.use_every_step(now=2 * steps_taken >= self.budget.real)
+
     def findings(self, first: int) -> list[tuple[int, dict[str, float]]]:
         """The engine's own scalars for the log, each with its real step, from the `first` on."""
         return []
@@ -140,11 +151,13 @@ class BaseAgent(ABC):
         quota = Quota(min(first + steps, NEVER), min(self.episode_count + episodes, NEVER))
         if callback is None and checkpoint is None and not (self.logger.root or progress_bar):
             self.advance(quota, lambda: progress(self.budget.real - first, steps))
-            return self
-        learning = Learning(self, quota, callback, checkpoint)
-        if not learning.resume():
-            self.logger.choose_folder(tb_log_name or self.name, reset_num_timesteps)
-        learning.run(whole_number("log_interval", log_interval, least=1), progress, progress_bar)
+        else:
+            learning = Learning(self, quota, callback, checkpoint)
+            if not learning.resume():
+                self.logger.choose_folder(tb_log_name or self.name, reset_num_timesteps)
+            interval = whole_number("log_interval", log_interval, least=1)
+            learning.run(interval, progress, progress_bar)
+        self._end_learning(self.budget.real - first)
         return self
 
     def identity(self) -> dict[str, Any]:

@@ -119,6 +119,8 @@ class Learning:
             report()
         if in_rollout:
             callbacks.on_rollout_end()
+        if agent.budget.real > self.first_step:
+            agent.use_every_step(now=False)
         callbacks.on_training_end()
 
 

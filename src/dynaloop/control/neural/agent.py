@@ -106,7 +106,9 @@ class NeuralDyna(BaseAgent):
     @property
     def rounds(self) -> list[Round]:
         """What each learning round found, oldest first."""
-        return list(self.learner.rounds)
+        learner = self.learner
+        learner.catch_up()
+        return learner.rounds + ([learner.early.found] if learner.early else [])
 
     @property
     def model(self) -> LearnedModel:
@@ -115,6 +117,11 @@ class NeuralDyna(BaseAgent):
 
     def advance(self, quota: Quota, report: Callable[[], None]) -> None:
         self.advance_together([self], [quota], report)
+
+    def use_every_step(self, now: bool = True) -> None:
+        self.learner.owes_early_round = True
+        if now:
+            self.learner.catch_up()
 
     @staticmethod
     def learn_together(
@@ -132,6 +139,8 @@ class NeuralDyna(BaseAgent):
             progress(sum(agent.budget.real for agent in agents) - first, steps * len(agents))
 
         NeuralDyna.advance_together(agents, quotas, report)
+        for agent in agents:
+            agent._end_learning(steps)
 
     @staticmethod
     def advance_together(
@@ -144,6 +153,7 @@ class NeuralDyna(BaseAgent):
         learners = [agent.learner for agent in agents]
         for learner in learners:
             learner.require_functions()
+            learner.owes_early_round = False
         while True:
             learn_round([learner for learner in learners if not learner.steps_until_round()])
             report()
@@ -193,12 +203,19 @@ class NeuralDyna(BaseAgent):
         """Add earlier transitions and learn from them. They are not charged to the budget.
 
         Observations are flat rows, actions are as the world got them, and there is one reward
-        and one flag for each row.
+        for each row. `terminated` is required: a flag for each row, or False if no step ended its
+        episode other than by a time limit.
         """
+        if terminated is None:
+            raise DynaloopError(
+                "remember() must be told which steps terminated, since a log does not show whether "
+                "an episode failed or ran out of time. Pass terminated= with the flag that step() "
+                "gave for each row, or terminated=False if none did."
+            )
         learner = self.learner
         states, actions = learner.rows_of(transitions)
         reward = finite_array("rewards", rewards, "steps")
-        flags = np.zeros(len(reward)) if terminated is None else terminated
+        flags = np.zeros(len(reward)) if terminated is False else terminated
         ended = finite_array("terminated", flags, "steps") != 0
         if not len(states) == len(reward) == len(ended):
             raise DynaloopError(
@@ -228,7 +245,7 @@ class NeuralDyna(BaseAgent):
         deterministic: bool = False,
         action_masks: Any = None,
     ) -> tuple[Any, Any]:
-        """The action for one observation or for a batch, and `state` unchanged. Never learns.
+        """The action for one observation or for a batch, and `state` unchanged.
 
         Without `deterministic`, noise of the size `exploration_noise` is added.
         """
@@ -237,8 +254,8 @@ class NeuralDyna(BaseAgent):
         if not deterministic:
             shape = len(rows), learner.actions.size
             noise = self._predict_rng.normal(0, self.settings.exploration_noise, shape)
-        policy = learner.knowledge and learner.knowledge.policy
-        actions = self._predictor.choose(policy or None, rows, noise, action_masks)
+        known = learner.newest_knowledge()
+        actions = self._predictor.choose(known.policy if known else None, rows, noise, action_masks)
         return actions if batched else actions[0], state
 
     def experience_checksum(self) -> int:

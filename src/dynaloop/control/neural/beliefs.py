@@ -47,14 +47,14 @@ class LearnedModel:
     """Everything that it gives is imagined, and is charged to the agent's imagined budget."""
 
     def __init__(self, learner: Learner) -> None:
-        if learner.knowledge is None:
+        if (known := learner.newest_knowledge()) is None:
             raise DynaloopError(
                 "There is no model before the first learning round. "
-                f"Take {learner.steps_until_round()} more steps, or call remember()."
+                "Call learn() or remember(), or plan() after steps of your own."
             )
         learner.require_functions()
-        self._learner, self._units = learner, learner.knowledge.units
-        self._parts = single_precision((self._units, learner.knowledge.model))
+        self._learner, self._units = learner, known.units
+        self._parts = single_precision((self._units, known.model))
         self._starts = learner.experience.steps(learner.experience.episode_starts()).state
 
     def _members(

@@ -1,7 +1,9 @@
 """What one seed knows, and how it prepares for a learning round and takes in the result."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Sequence
+from copy import copy
 from typing import NamedTuple
 
 import jax
@@ -61,6 +63,19 @@ class Round(NamedTuple):
     explored: bool
 
 
+class EarlyRound(NamedTuple):
+    """The next round, run ahead of its time so that the user's policy has learned from every step.
+
+    Acting and later rounds never see it, so a run does not depend on where it was paused. Running
+    it again with more steps replaces it, in the budget too.
+    """
+
+    knowledge: Knowledge
+    found: Round
+    learned_from: int
+    imagined: int
+
+
 class Learner:
     def __init__(
         self,
@@ -94,6 +109,8 @@ class Learner:
         self.budget = Budget()
         self.rounds: list[Round] = []
         self.knowledge: Knowledge | None = None
+        self.early: EarlyRound | None = None
+        self.owes_early_round = False
         self.curious = False
         self.learned_from = 0  # how many steps the last round knew
         self.episode_limit: int | None = None
@@ -109,6 +126,37 @@ class Learner:
         while steps < self.experience.count and rounds < MAX_OVERDUE_ROUNDS:
             rounds, steps = rounds + 1, next_round(self.settings, self.design.large, steps)
         return rounds
+
+    def catch_up(self) -> None:
+        """Run the early round, if one is owed and some steps are not yet learned from."""
+        if self.owes_early_round and self.experience.count > max(
+            (self.early or self).learned_from, 1
+        ):
+            self._run_early_round()
+        self.owes_early_round = False
+
+    def _run_early_round(self) -> None:
+        twin = copy(self)
+        twin.rounds, twin.budget, twin.early = list(self.rounds), Budget(self.budget.real), None
+        twin.settings = self.settings.model_copy(update={"curiosity": "never"})  # the policy's turn
+        try:
+            learn_round([twin])
+        except DynaloopError as error:  # no reason to refuse an action, or to lose a save
+            warnings.warn(str(error), stacklevel=2)
+            return
+        assert twin.knowledge is not None
+        cost = twin.budget.imagined
+        self._set_early(EarlyRound(twin.knowledge, twin.rounds[-1], twin.learned_from, cost))
+
+    def _set_early(self, early: EarlyRound | None) -> None:
+        before, after = (one.imagined if one else 0 for one in (self.early, early))
+        self.budget.imagined += after - before
+        self.early = early
+
+    def newest_knowledge(self) -> Knowledge | None:
+        """What the user is given: the policy to act on, and the model."""
+        self.catch_up()
+        return (self.early or self).knowledge
 
     def require_functions(self) -> None:
         if self.missing:
@@ -211,7 +259,8 @@ class Learner:
                 policy=newest if replaced else known.policy,
                 behaviour=known.behaviour if self.curious else newest,
             )
-        self.knowledge = known
+        self.knowledge, self.owes_early_round = known, False
+        self._set_early(None)
         true_starts = len(self.experience.episode_starts())  # the others are stand-ins
         imagined = float(result.returns[0 if replaced else 1].ravel()[:true_starts].mean())
         errors = float(result.model_error), float(result.critic_error)

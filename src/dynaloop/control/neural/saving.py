@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from dynaloop.control.neural.exploration import Noise
-from dynaloop.control.neural.learner import Learner, Round
+from dynaloop.control.neural.learner import EarlyRound, Knowledge, Learner, Round
 from dynaloop.core.budget import Budget
 
 _EXPERIENCE = ("earlier", "between_episodes", "episode_start", "set_aside")
@@ -16,7 +16,8 @@ _LEARNER = ("curious", "learned_from", "episode_limit")
 
 
 def pack(learner: Learner, noise: Noise) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    design, experience = learner.design, learner.experience
+    learner.catch_up()
+    design, experience, early = learner.design, learner.experience, learner.early
     functions = {"reward": design.known_reward, "termination": design.known_termination}
     header = {
         "functions": [name for name, f in functions.items() if f or name in learner.missing],
@@ -32,8 +33,11 @@ def pack(learner: Learner, noise: Noise) -> tuple[dict[str, Any], dict[str, np.n
         "noise": noise.components,
         "anchor": noise.anchor,
     }
-    for path, array in jax.tree.leaves_with_path(learner.knowledge):
-        arrays[f"knowledge{jax.tree_util.keystr(path)}"] = np.asarray(array)
+    if early is not None:
+        header["early_round"] = early[1:]
+    for name, known in (("knowledge", learner.knowledge), ("early", early and early.knowledge)):
+        for path, array in jax.tree.leaves_with_path(known):
+            arrays[name + jax.tree_util.keystr(path)] = np.asarray(array)
     return header, arrays
 
 
@@ -46,6 +50,12 @@ def unpack(
         if arrays[name].shape != np.shape(expected) or not np.isfinite(arrays[name]).all():
             raise ValueError(f"{name} has the wrong shape, or is not finite")
         return arrays[name]
+
+    def knowledge(name: str) -> Knowledge:
+        return jax.tree.map_with_path(
+            lambda path, expected: like(name + jax.tree_util.keystr(path), expected),
+            learner.first_knowledge(learner.fit_units()),
+        )
 
     design, experience = learner.design, learner.experience
     given = {"reward": design.known_reward, "termination": design.known_termination}
@@ -62,7 +72,7 @@ def unpack(
     noise.anchor = like("anchor", noise.anchor)
     noise.level, noise.lingered, noise.rng.bit_generator.state = header["noise"]
     if learner.rounds:
-        learner.knowledge = jax.tree.map_with_path(
-            lambda path, expected: like(f"knowledge{jax.tree_util.keystr(path)}", expected),
-            learner.first_knowledge(learner.fit_units()),
-        )
+        learner.knowledge = knowledge("knowledge")
+    if "early_round" in header:
+        found, learned_from, imagined = header["early_round"]
+        learner.early = EarlyRound(knowledge("early"), Round(*found), learned_from, imagined)

@@ -12,9 +12,9 @@ from dynaloop.outputs.export.portable import VECTORS, Portable, numbered, with_f
 
 def of_neural(agent: Any) -> Portable:
     learner, space = agent.learner, agent.action_space
-    if learner.knowledge is None:
+    if (known := learner.newest_knowledge()) is None:
         raise DynaloopError("This agent has not learned a policy yet. Train it, then export it.")
-    policy, actor = learner.knowledge.policy, learner.design.actor
+    policy, actor = known.policy, learner.design.actor
     layers = actor.layers(policy.weights.astype(float))
     centre, spread = (np.asarray(each, float) for each in (policy.centre, policy.spread))
     discrete = isinstance(space, spaces.Discrete)
