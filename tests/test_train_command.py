@@ -168,3 +168,17 @@ def test_import_and_help_load_nothing_heavy():
         "sys.exit(bool({'numba', 'jax', 'matplotlib'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
+
+
+@pytest.mark.parametrize("source", ["kept", "kept/agent.safetensors"])
+def test_an_unfinished_run_is_exported_only_by_force(command, source, capsys):
+    with pytest.raises(SystemExit):
+        command(
+            "train", "rig.py:Lever", "--set", "env_args.breaks_at=70", "--json", "--out", "kept"
+        )
+    with pytest.raises(SystemExit, match=r"kept is unfinished.*--force"):
+        command("export", source, "policy.py")
+    assert not Path("policy.py").exists()
+    dl.export(source, "policy.py", force=True)
+    assert "kept is unfinished" in capsys.readouterr().err
+    assert Path("policy.py").exists()

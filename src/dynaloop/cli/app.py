@@ -8,6 +8,7 @@ from pathlib import Path
 from cyclopts import App, Parameter
 
 from dynaloop.cli import logs, studies
+from dynaloop.cli.encoding import print_any_character
 from dynaloop.cli.options import Json, Out, Overrides
 from dynaloop.core.errors import DynaloopError
 
@@ -76,7 +77,7 @@ def presets() -> None:
     from dynaloop.experiments.recipe import PRESETS, preset_names
 
     for name in preset_names():
-        first_line = (PRESETS / f"{name}.toml").read_text().partition("\n")[0]
+        first_line = (PRESETS / f"{name}.toml").read_text("utf-8").partition("\n")[0]
         print(f"{name:22} {first_line.lstrip('# ')}")
 
 
@@ -114,6 +115,7 @@ def main() -> None:
     # Imports make many objects and little garbage, and at exit nothing is worth collecting.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    print_any_character()
     try:
         app(sys.argv[1:])
     except DynaloopError as error:

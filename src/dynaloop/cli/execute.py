@@ -18,8 +18,11 @@ def show(result: Result, folder: Path, as_json: bool, out: Path | None) -> None:
     if result.stopped:
         return
     if not as_json:
-        print_page(page_for(result))
-        print(f"\nReport: {write_report(result, folder)}")
+        try:
+            print_page(page_for(result))
+        finally:  # also if the output is a pipe that has been closed
+            report = write_report(result, folder)
+        print(f"\nReport: {report}")
     elif out:
         write_report(result, folder)
 

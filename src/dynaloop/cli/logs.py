@@ -141,7 +141,7 @@ def export(policy: Path, file: Path, /, *, baseline: bool = False, force: bool =
         policy: The folder that `improve` or `train` wrote, or a saved agent.
         file: Where to write. It ends in .py or .c.
         baseline: Export the goal's baseline controller, to run its trials the same way.
-        force: Replace the file if it exists.
+        force: Replace the file if it exists, and accept a run that is unfinished.
     """
     from dynaloop.outputs.export.code import export as write
 

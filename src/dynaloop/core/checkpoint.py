@@ -5,7 +5,7 @@ A checkpoint is an ordinary save whose header also says where the world and the 
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Self
@@ -176,10 +176,11 @@ class Checkpoint:
 
     def write_if_due(self) -> None:
         if self._writes.due:
-            self.write()
+            self.write(wait=False)
 
-    def write(self) -> None:
+    def write(self, wait: bool = True) -> None:
+        """Without `wait`, a reader that holds the file only puts the write off until next time."""
         if self._unwritten is not None:
-            with self._writes.chore():
-                store.write_atomically(self.path, self._unwritten)
-            self._unwritten = None
+            with self._writes.chore(), suppress(*() if wait else [store.FileInUse]):
+                store.write_atomically(self.path, self._unwritten, wait)
+                self._unwritten = None

@@ -1,5 +1,6 @@
-"""Numba's disk cache, made safe for edits, for several processes and for a full disk."""
+"""Numba's disk cache, made safe for edits, several processes, damaged files and a full disk."""
 
+import pickle
 import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -9,14 +10,39 @@ from typing import Any
 import numba
 from filelock import FileLock
 from numba.core.caching import FunctionCache
+from numba.core.serialize import dumps
 
 from dynaloop.core import progress
+
+
+class _CheckedFiles:
+    """Numba's files with a checksum, since damaged machine code would crash the process."""
+
+    def __init__(self, files: Any) -> None:
+        self._files, self.flush = files, files.flush
+
+    def load(self, key: Any) -> Any:
+        with suppress(Exception):  # unpickling can raise anything
+            checksum, content = self._files.load(key)
+            if checksum == zlib.crc32(content):
+                saved_key, kernel = pickle.loads(content)
+                return kernel if saved_key == key else None
+        return None
+
+    def save(self, key: Any, kernel: Any) -> None:
+        content = dumps((key, kernel))
+        try:
+            self._files.save(key, (zlib.crc32(content), content))
+        except Exception:  # the index is damaged, so it starts afresh
+            self.flush()
+            self._files.save(key, (zlib.crc32(content), content))
 
 
 class _Cache(FunctionCache):
     def __init__(self, function: Callable[..., Any], allocates: bool) -> None:
         super().__init__(function)
         self._allocates = allocates
+        self._cache_file: Any = _CheckedFiles(self._cache_file)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba first imports its whole library, a third of a second that only allocation needs.
@@ -42,5 +68,6 @@ def cached(function: Callable[..., Any], callees: str = "", **options: Any) -> A
     function.__qualname__ += f"_{callees}"
     dispatcher = numba.njit(nogil=True, **options)(function)
     if not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
-        dispatcher._cache = _Cache(function, options.get("_nrt", True))
+        with suppress(RuntimeError):  # no folder can be written, so each process compiles
+            dispatcher._cache = _Cache(function, options.get("_nrt", True))
     return dispatcher

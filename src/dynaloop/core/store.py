@@ -1,7 +1,9 @@
 """Files that are written whole or not at all, and that hold data but never code."""
 
 import json
+import math
 import os
+import time
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -19,6 +21,11 @@ from dynaloop.core.formats import check_format
 PathLike = str | os.PathLike[str]
 SAVE_FORMAT = 1
 PARTIAL = ".*.partial"  # matches what a crash inside `write_atomically` leaves behind
+SECONDS_FOR_READERS = 5.0
+
+
+class FileInUse(DynaloopError):
+    """Windows lets no file be replaced while another program has it open."""
 
 
 def to_json(document: Any, indent: int | None = None) -> str:
@@ -26,8 +33,45 @@ def to_json(document: Any, indent: int | None = None) -> str:
     return json.dumps(document, indent=indent, allow_nan=False, default=lambda v: v.tolist())
 
 
-def write_atomically(path: PathLike, content: bytes) -> None:
-    """Replace the file at `path` in one move, so that a crash leaves the old one intact."""
+def tagged(settings: Any) -> Any:
+    """Settings for `to_json`. JSON has no infinity or NaN, so they become `{"float": "inf"}`."""
+    if isinstance(settings, dict):
+        return {key: tagged(part) for key, part in settings.items()}
+    if isinstance(settings, list | tuple):
+        return [tagged(part) for part in settings]
+    is_special = isinstance(settings, float) and not math.isfinite(settings)
+    return {"float": str(settings)} if is_special else settings
+
+
+def from_json(text: str) -> Any:
+    """JSON in which numbers may be `tagged`."""
+
+    def untagged(table: dict[str, Any]) -> Any:
+        is_tag = len(table) == 1 and table.get("float") in ("inf", "-inf", "nan")
+        return float(table["float"]) if is_tag else table
+
+    return json.loads(text, object_hook=untagged)
+
+
+def _replace(partial: Path, path: Path, seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            return os.replace(partial, path)
+        except PermissionError as error:
+            if time.monotonic() >= deadline:
+                raise FileInUse(
+                    f"Cannot replace {path}: {error.strerror}. Close any program that has it "
+                    "open, and try again."
+                ) from error
+            time.sleep(0.02)
+
+
+def write_atomically(path: PathLike, content: bytes, wait: bool = True) -> None:
+    """Replace the file at `path` in one move, so that a crash leaves the old one intact.
+
+    With `wait`, a program that is reading the old one is given a few seconds to finish.
+    """
     path = Path(path)
     partial = path.parent / f".{path.name}.{token_hex(4)}.partial"
     try:
@@ -37,7 +81,7 @@ def write_atomically(path: PathLike, content: bytes) -> None:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(path)
+            _replace(partial, path, SECONDS_FOR_READERS * wait)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:

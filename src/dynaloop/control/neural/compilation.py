@@ -1,15 +1,13 @@
 """How compiled code is run: in single precision, and cached on disk between processes."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental.compilation_cache import compilation_cache
+
+from dynaloop.control.neural.disk_cache import use_disk_cache
 
 # On a CPU these shorten the time to compile a round, and it runs nearly as fast.
 QUICK_COMPILE: dict[str, Any] = {
@@ -23,18 +21,9 @@ if jax.__version_info__ < (0, 11):  # XLA's other options come and go, and it re
     }
 
 
-@cache
-def _use_disk_cache() -> None:
-    """Keep compiled rounds in the user's cache folder, unless they have chosen a folder."""
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        compilation_cache.set_cache_dir(str(Path(home, "dynaloop", "jax")))
-        compilation_cache.reset_cache()  # JAX may already have noted that there is none
-
-
 @contextmanager
 def compiled_context() -> Iterator[None]:
-    _use_disk_cache()
+    use_disk_cache()
     with jax.enable_x64(False):
         yield
 

@@ -1,15 +1,19 @@
 """A reward or termination function that the user hands over."""
 
+import copy
+import re
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from gymnasium import spaces
 
+from dynaloop.control.neural.compilation import compiled_context
 from dynaloop.control.neural.network import Array
 from dynaloop.control.neural.spaces import Actions, Observations
 from dynaloop.control.neural.state import KnownFunction
 from dynaloop.core.errors import DynaloopError
+from dynaloop.core.reuse import Fingerprint
 
 
 def _unflatten(space: Any, flat: Array) -> Any:
@@ -30,32 +34,51 @@ def _unflatten(space: Any, flat: Array) -> Any:
     )
 
 
-class _OnFlatRows:
-    """Equal for equal functions and spaces, so that seeds share one compiled round."""
+class _Traced:
+    """A function on flat rows, fixed as it is now, with every value that it reads.
 
-    def __init__(self, function: KnownFunction, observed: Any, acted: Any) -> None:
-        self.function, self.observed, self.acted = function, observed, acted
+    Equal for equal computations, so that seeds share one compiled round and other goals do not.
+    """
+
+    def __init__(self, function: KnownFunction, observations: Observations, actions: Actions):
+        def on_rows(state: Array, action: Array, next_state: Array) -> Array:
+            before, after = (_unflatten(observations.space, row) for row in (state, next_state))
+            value = function(before, _unflatten(actions.space, action), after)
+            return jnp.asarray(value, jnp.float32).reshape(())
+
+        state, action = (
+            jax.ShapeDtypeStruct((each.size,), jnp.float32) for each in (observations, actions)
+        )
+        with compiled_context():
+            traced = jax.make_jaxpr(on_rows)(state, action, state)
+            # Copies, or a later change to the user's array would reach a round compiled later.
+            self._steps, self._constants = traced.jaxpr, copy.deepcopy(traced.consts)
+            lowered = jax.jit(lambda *rows: self(*rows)).lower(state, action, state)
+        # Neither a call back into Python nor a gradient of the user's own shows in the program.
+        opaque = re.search(r"callback|custom_[jv]", str(traced))
+        digest = Fingerprint(lowered.as_text(), self._constants).digest
+        self._key = digest, function if opaque else None
+        self._arguments = function, observations, actions
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Traced, self._arguments
 
     def __hash__(self) -> int:
-        return hash(repr((self.observed, self.acted)))
+        return hash(self._key[0])
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _OnFlatRows) and vars(self) == vars(other)
+        return isinstance(other, _Traced) and self._key == other._key
 
     def __call__(self, state: Array, action: Array, next_state: Array) -> Array:
-        before, after = _unflatten(self.observed, state), _unflatten(self.observed, next_state)
-        value = self.function(before, _unflatten(self.acted, action), after)
-        return jnp.asarray(value, jnp.float32).reshape(())
+        return jax.core.eval_jaxpr(self._steps, self._constants, state, action, next_state)[0]
 
 
 def checked_function(
     name: str, function: KnownFunction, observations: Observations, actions: Actions
 ) -> KnownFunction:
     """The function on flat rows. It is tried now, before any real step is spent."""
-    on_rows = _OnFlatRows(function, observations.space, actions.space)
-    state, action = (jax.ShapeDtypeStruct((s.size,), jnp.float32) for s in (observations, actions))
     try:
-        jax.eval_shape(on_rows, state, action, state)
+        return _Traced(function, observations, actions)
     except Exception as error:
         cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]:.200}"
         raise DynaloopError(
@@ -63,4 +86,3 @@ def checked_function(
             "action, next_observation) and return one number. Write it with jax.numpy in place "
             "of numpy and math, and with jnp.where in place of if."
         ) from error
-    return on_rows

@@ -16,6 +16,7 @@ from dynaloop.experiments.agents import SAVE_NAME, load
 from dynaloop.experiments.logs.sources import opened
 from dynaloop.experiments.result import Result
 from dynaloop.outputs.export import portable
+from dynaloop.outputs.export.unfinished import exportable
 
 LANGUAGES = {".py": "py", ".c": "c"}
 EXPORT_FORMAT = 1
@@ -128,12 +129,14 @@ def export(policy: Any, file: PathLike, *, baseline: bool = False, force: bool =
         policy: An agent, what `improve` returned, or the folder or file of either.
         file: Ends in .py or .c.
         baseline: Export the goal's baseline in place of the improved controller.
-        force: Replace the file if it exists.
+        force: Replace the file if it exists, and accept a run that is unfinished.
     """
     path = Path(file)
     if path.suffix.lower() not in LANGUAGES:
         raise DynaloopError(f"{path} does not say its language. End its name in .py or .c.")
     if path.exists() and not force:
         raise DynaloopError(f"{path} already exists. Choose another name, or give --force.")
+    if isinstance(policy, str | os.PathLike):
+        policy = exportable(Path(policy), force)
     code = source_code(_portable(policy, baseline), LANGUAGES[path.suffix.lower()], path.stem)
     write_atomically(path, code.encode())
