@@ -1,12 +1,10 @@
-import struct
 import sys
-from collections import defaultdict
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
-from tensorboardX.proto.event_pb2 import Event
+from tensorboard_logs import scalars
 from toy_envs import Counting, Scripted
 
 import dynaloop as dl
@@ -52,19 +50,6 @@ class Diary(BaseCallback):
 def counter():
     """The reward is the number of the step, and every third ends an episode."""
     return Scripted(lambda step, action: (0, step, step % 3 == 0, False, {}))
-
-
-def scalars(folder):
-    """Tags to steps to values, read from TensorBoard's record format."""
-    found = defaultdict(dict)
-    for path in sorted(Path(folder).iterdir()):
-        data = path.read_bytes()
-        while data:
-            (size,) = struct.unpack_from("<Q", data)
-            event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
-            for value in event.summary.value:
-                found[value.tag][event.step] = value.simple_value
-    return found
 
 
 def test_the_hooks_come_in_order_with_each_steps_data():

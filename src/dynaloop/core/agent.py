@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from secrets import randbits
 from typing import Any, ClassVar, Self
 
@@ -15,14 +16,16 @@ from dynaloop.core.driver import Driver, Quota
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.learning import Learning
 from dynaloop.core.logger import Logger
+from dynaloop.core.sb3 import StableBaselinesNames
 from dynaloop.core.settings import whole_number
 from dynaloop.core.signals import require_single_env
 
+SAVE_NAME = "agent.safetensors"  # in a folder
 SPACES = ("observation_space", "action_space")
 Arrays = Mapping[str, np.ndarray]
 
 
-class BaseAgent(ABC):
+class BaseAgent(StableBaselinesNames, ABC):
     name: ClassVar[str]
     usual_steps: ClassVar[int]  # what `dynaloop train` spends unless told
     usual_episodes: ClassVar[int]
@@ -40,6 +43,7 @@ class BaseAgent(ABC):
         action_space: gym.Space | None,
         tensorboard_log: store.PathLike | None,
     ) -> None:
+        super().__init__()
         if env is not None:
             require_single_env(env)
             observation_space, action_space = env.observation_space, env.action_space
@@ -88,7 +92,7 @@ class BaseAgent(ABC):
         """Whether several agents gain by learning side by side, in `advance_together`."""
         return False
 
-    def use_every_step(self, now: bool = True) -> None:  # noqa: B027
+    def use_every_step(self, now: bool = True) -> None:
         """Have the policy learn from any steps that wait for a round: now, or when it is next used.
 
         This never changes how learning goes on.
@@ -106,14 +110,6 @@ class BaseAgent(ABC):
     @property
     def episodes(self) -> Episodes:
         return self.episodes_from(0)
-
-    @property
-    def num_timesteps(self) -> int:
-        """Stable-Baselines3's name for `budget.real`."""
-        return self.budget.real
-
-    def get_env(self) -> gym.Env | None:
-        return self.env
 
     @property
     def driver(self) -> Driver:
@@ -178,8 +174,11 @@ class BaseAgent(ABC):
         return store.pack(self.identity() | header | more_header, arrays)
 
     def save(self, path: store.PathLike) -> None:
-        """Write the agent to one file, at exactly this path."""
-        store.write_atomically(path, self.to_bytes())
+        """Write the agent to one file, at exactly this path, or inside a folder made for it."""
+        file = Path(path)
+        if file.is_dir() and all(held.name == SAVE_NAME for held in file.iterdir()):
+            file /= SAVE_NAME
+        store.write_atomically(file, self.to_bytes())
 
     @classmethod
     def restore(

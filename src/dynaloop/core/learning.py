@@ -6,8 +6,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from dynaloop.core.callbacks import CallbackList, family, stops
 from dynaloop.core.checkpoint import Checkpoint
 from dynaloop.core.contracts import Progress, no_progress
@@ -92,7 +90,8 @@ class Learning:
 
     def _call_back(self, report: Callable[[], None]) -> None:
         agent, quota, callbacks = self.agent, self.quota, self.callbacks
-        shared: dict[str, Any] = {"self": agent, "total_timesteps": quota.step}
+        shared: dict[str, Any] = {"self": agent, "env": agent.get_env(), "callback": callbacks}
+        shared["total_timesteps"] = agent._total_timesteps = quota.step
         callbacks.init_callback(agent)
         callbacks.on_training_start(shared, {})
         in_rollout, until = False, quota.step
@@ -110,7 +109,7 @@ class Learning:
             until = agent.budget.real + 1 if due is None else min(due, quota.step)
             agent.advance(Quota(until, quota.episode, watched=due is None), report_on_the_way)
             if due is None:
-                shared.update(_batch_of_one(*agent.driver.last_step))
+                shared.update(agent.last_step_as_locals())
             if due in (None, agent.budget.real):
                 self.stopped = stops(callbacks.on_step())
             if not agent.driver.episode_length:
@@ -122,22 +121,3 @@ class Learning:
         if agent.budget.real > self.first_step:
             agent.use_every_step(now=False)
         callbacks.on_training_end()
-
-
-def _batch_of_one(
-    action: Any, observation: Any, reward: float, terminated: bool, truncated: bool, info: Any
-) -> dict[str, Any]:
-    """A step as Stable-Baselines3's callbacks read it, which is from a vector environment."""
-
-    def batch(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: batch(part) for key, part in value.items()}
-        return tuple(map(batch, value)) if isinstance(value, tuple) else np.array([value])
-
-    return {
-        "actions": batch(action),
-        "new_obs": batch(observation),
-        "rewards": np.array([reward], float).ravel(),
-        "dones": np.array([terminated or truncated], bool),
-        "infos": [{**info, "TimeLimit.truncated": bool(truncated and not terminated)}],
-    }

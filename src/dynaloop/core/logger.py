@@ -1,11 +1,16 @@
 """Scalars for TensorBoard, under Stable-Baselines3's tags where they mean the same."""
 
+import sys
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from secrets import token_hex
 from time import monotonic
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.extras import import_extra
@@ -16,10 +21,32 @@ if TYPE_CHECKING:
 
 WINDOW = 100  # episodes in the running means
 MOST_POINTS = 1000  # of each tag, for one call to `learn`
+Exclude = str | tuple[str, ...] | None
 
 
 def tensorboard_writer() -> Any:
     return import_extra("tensorboardX", "tensorboard", "TensorBoard logging").SummaryWriter
+
+
+def _add(writer: Any, tag: str, value: Any, step: int) -> None:
+    """Write a number, a text or an array, or one of Stable-Baselines3's wrappers for media."""
+    match type(value).__name__:
+        case "Image":
+            writer.add_image(tag, value.image, step, dataformats=value.dataformats)
+        case "Figure":
+            writer.add_figure(tag, value.figure, step, close=value.close)
+        case "Video":
+            writer.add_video(tag, value.frames, step, fps=value.fps)
+        case "HParam":  # `add_hparams` would write them as another run
+            known = {name: "None" if v is None else v for name, v in value.hparam_dict.items()}
+            for summary in import_module("tensorboardX.summary").hparams(known, value.metric_dict):
+                writer.file_writer.add_summary(summary)
+        case _ if isinstance(value, str):
+            writer.add_text(tag, value, step)
+        case _ if np.prod(np.shape(value)) > 1:
+            writer.add_histogram(tag, np.array(value) if type(value) is list else value, step)
+        case _ if value is not None:
+            writer.add_scalar(tag, value, step)
 
 
 class Logger:
@@ -30,13 +57,48 @@ class Logger:
             tensorboard_writer()  # a missing extra shows before any real step
         self.root = None if root is None else Path(root)
         self.folder: Path | None = None
-        self.name_to_value: dict[str, Any] = {}
+        self.name_to_value: dict[str, Any] = defaultdict(float)
+        self.name_to_count: Counter[str] = Counter()
+        self.name_to_excluded: dict[str, Exclude] = {}
         self._writer: Any = None
 
-    def record(self, key: str, value: Any, exclude: str | tuple[str, ...] | None = None) -> None:
-        """Note a number or a text for the next `dump`."""
-        if "tensorboard" not in (exclude or ""):
-            self.name_to_value[key] = value
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy of an agent logs to a folder of its own."""
+        return vars(self) | {"_writer": None, "folder": None}
+
+    def record(self, key: str, value: Any, exclude: Exclude = None) -> None:
+        """Note a value for the next `dump`."""
+        self.name_to_value[key], self.name_to_excluded[key] = value, exclude
+
+    def record_mean(self, key: str, value: float | None, exclude: Exclude = None) -> None:
+        """Like `record`, but the values since the last `dump` are averaged."""
+        if value is not None:
+            self.name_to_count[key] += 1
+            mean = self.name_to_value[key]
+            self.record(key, mean + (value - mean) / self.name_to_count[key], exclude)
+
+    def log(self, *words: Any, level: int = 0) -> None:
+        print(*words, file=sys.stderr)
+
+    info = warn = error = log
+
+    def debug(self, *words: Any) -> None:
+        """Silent, as at Stable-Baselines3's usual level."""
+
+    def get_dir(self) -> str | None:
+        return None if self.folder is None else str(self.folder)
+
+    dir = property(get_dir)
+
+    @property
+    def output_formats(self) -> list[Any]:
+        """The way to TensorBoard's `writer` in Stable-Baselines3, whose users find it by class."""
+        if self._writer is None:
+            return []
+        theirs = sys.modules.get("stable_baselines3.common.logger")
+        bases = (theirs.TensorBoardOutputFormat,) if theirs else ()
+        members = {"__init__": object.__init__, "writer": self._writer}
+        return [type("TensorBoardOutputFormat", bases, members)()]
 
     def record_evaluation(self, measured: Any) -> None:
         self.record("eval/mean_reward", measured.mean)
@@ -44,13 +106,14 @@ class Logger:
 
     def dump(self, step: int = 0) -> None:
         """Write what was recorded, at this real step."""
-        self._write(step, self.name_to_value)
-        self.name_to_value.clear()
+        excluded = {key for key, at in self.name_to_excluded.items() if "tensorboard" in (at or "")}
+        self._write(step, {k: v for k, v in self.name_to_value.items() if k not in excluded})
+        for recorded in (self.name_to_value, self.name_to_count, self.name_to_excluded):
+            recorded.clear()
 
     def _write(self, step: int, values: dict[str, Any]) -> None:
         for tag, value in values.items() if self._writer else ():
-            add = self._writer.add_text if isinstance(value, str) else self._writer.add_scalar
-            add(tag, value, step)
+            _add(self._writer, tag, value, step)
 
     def choose_folder(self, name: str, new: bool | None) -> None:
         """`NAME_1`, `NAME_2` and so on. Unless told, an agent stays in the folder that it has."""

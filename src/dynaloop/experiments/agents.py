@@ -6,13 +6,13 @@ from typing import Any
 
 import gymnasium as gym
 
+from dynaloop.core.agent import SAVE_NAME
 from dynaloop.core.errors import unknown
 from dynaloop.core.spaces import is_discrete
 from dynaloop.core.store import PathLike, reading, unpack
 from dynaloop.experiments.store import stored_file
 
 RECOMMENDED = "dyna"
-SAVE_NAME = "agent.safetensors"
 
 # Named, not imported: each engine takes a moment to load.
 _CLASSES = {

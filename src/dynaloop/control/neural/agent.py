@@ -96,7 +96,7 @@ class NeuralDyna(BaseAgent):
         return len(self.learner.experience.finished)
 
     def episodes_from(self, first: int) -> Episodes:
-        return Episodes(*(column[first:] for column in self.learner.experience.episodes()))
+        return self.learner.experience.episodes(first)
 
     def findings(self, first: int) -> list[tuple[int, dict[str, float]]]:
         tags = ("imagined_return", "model_error", "critic_error")

@@ -89,6 +89,6 @@ class Experience:
     def longest_episode(self) -> int:
         return int(np.diff(self.episode_starts(), append=self.count).max())
 
-    def episodes(self) -> Episodes:
-        ends, lengths, returns = np.array(self.finished).reshape(-1, 3).T
+    def episodes(self, first: int) -> Episodes:
+        ends, lengths, returns = np.array(self.finished[first:]).reshape(-1, 3).T
         return Episodes(ends.astype(int), lengths.astype(int), returns)
