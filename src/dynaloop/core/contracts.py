@@ -1,12 +1,9 @@
 """The small types that the engines, the evaluator and the experiments share."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-import gymnasium as gym
 import numpy as np
-
-from dynaloop.core.budget import Budget
 
 NEVER = 2**62
 """A count of steps or episodes that no run reaches."""
@@ -27,19 +24,12 @@ class Episodes(NamedTuple):
     returns: np.ndarray
 
 
-class Agent(Protocol):
-    """Something that acts in a world, and is charged for it."""
+@runtime_checkable
+class Learner(Protocol):
+    """A policy with data and a model of its own, to set beside what is measured."""
 
-    observation_space: gym.Space
-    action_space: gym.Space
+    def familiarity(self) -> Callable[[Any], bool]:
+        """A test of whether an observation is like those that it has learned from."""
 
-    @property
-    def budget(self) -> Budget: ...
-
-    def predict(
-        self,
-        observation: Any,
-        state: Any = None,
-        episode_start: Any = None,
-        deterministic: bool = False,
-    ) -> tuple[Any, Any]: ...
+    def imagined_return(self, starts: Sequence[Any], steps: int) -> float | None:
+        """The deterministic policy's mean return in the model. None if it cannot say."""

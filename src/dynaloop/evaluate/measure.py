@@ -1,19 +1,22 @@
 """Measuring a policy in the world."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from dynaloop.core.contracts import Agent, Progress, no_progress
+from dynaloop.core.budget import Budget
+from dynaloop.core.contracts import Learner, Progress, no_progress
 from dynaloop.core.custody import take_custody, time_limit
 from dynaloop.core.errors import DynaloopError
-from dynaloop.core.seeds import derive_seed
+from dynaloop.core.seeds import reset_seed
 from dynaloop.core.settings import whole_number
 from dynaloop.core.signals import checked_reward, mask_reader, require_single_env
 from dynaloop.core.spaces import describe, is_discrete
+from dynaloop.evaluate.cautions import Witness
 from dynaloop.evaluate.intervals import Estimate, estimate
+from dynaloop.evaluate.policies import Blind, Caller
 
 MAX_EPISODES = 10_000_000
 
@@ -22,19 +25,26 @@ MAX_EPISODES = 10_000_000
 class Evaluation(Estimate):
     """The measured mean return, its 95% interval, and the episodes behind them.
 
-    `cut_episodes` counts those that had not ended after `max_episode_steps`.
+    Attributes:
+        cut_episodes: Those that had not ended after `max_episode_steps`.
+        imagined: The mean return that an agent's own model expects from the same starts.
+        outside_data: The share of steps in states unlike any that the agent learned from.
+        cautions: What is alarming in those two, with the remedy.
     """
 
     returns: np.ndarray
     lengths: np.ndarray
     cut_episodes: int
     max_episode_steps: int
+    imagined: float | None = None
+    outside_data: float | None = None
+    cautions: list[str] = field(default_factory=list)
 
     def __repr__(self) -> str:
         text = f"measured return {super().__str__()} over {self.samples} episodes"
         if self.cut_episodes:
             text += f"; {self.cut_episodes} were cut after {self.max_episode_steps:,} steps"
-        return text
+        return "\n".join([*self.cautions, text])
 
     __str__ = __repr__
 
@@ -46,9 +56,11 @@ def default_episode_steps(env: gym.Env) -> int:
     return time_limit(env) or min(max(1000, states), 100_000)
 
 
-def require_same_spaces(agent: Agent, env: gym.Env) -> None:
+def require_same_spaces(policy: Any, env: gym.Env) -> None:
     for role in ("observation_space", "action_space"):
-        own, other = getattr(agent, role), getattr(env, role)
+        if not isinstance(own := getattr(policy, role, None), gym.Space):
+            continue
+        other = getattr(env, role)
         both_discrete = is_discrete(own) and is_discrete(other)
         if not (describe(own) == describe(other) if both_discrete else own.shape == other.shape):
             raise DynaloopError(
@@ -57,29 +69,99 @@ def require_same_spaces(agent: Agent, env: gym.Env) -> None:
             )
 
 
-def _episode(agent: Agent, env: gym.Env, seed: int, limit: int) -> tuple[float, int, bool]:
-    """The return, the length, and whether the episode had to be cut."""
-    read_mask, total, length = mask_reader(env), 0.0, 0
-    predict: Any = agent.predict
-    observation, info = env.reset(seed=seed)
-    try:
-        while length < limit:
-            if (mask := read_mask(info)) is None:
-                action, _ = predict(observation, deterministic=True)
-            else:
-                action, _ = predict(observation, deterministic=True, action_masks=mask)
-            observation, reward, terminated, truncated, info = env.step(action)
-            length += 1
-            total += checked_reward(reward)
-            if terminated or truncated:
-                return total, length, False
-        return total, length, True
-    finally:
-        agent.budget.evaluation += length
+class Player:
+    """Plays one policy's episodes in a world, one at a time, and keeps their results.
+
+    Episodes are numbered, and players with the same `seed` meet the same start in the same one.
+
+    Args:
+        budget: Is charged for the steps, in place of the policy's own.
+        witnessed: Whether to set an agent's episodes beside its data and its model.
+    """
+
+    def __init__(
+        self,
+        policy: Any,
+        env: gym.Env,
+        seed: int,
+        max_episode_steps: int | None = None,
+        budget: Budget | None = None,
+        witnessed: bool = False,
+    ) -> None:
+        require_single_env(env)
+        require_same_spaces(policy, env)
+        limit = default_episode_steps(env) if max_episode_steps is None else max_episode_steps
+        self.limit = whole_number("max_episode_steps", limit, least=1)
+        self.env, self.seed, self._caller = env, whole_number("seed", seed), Caller(policy)
+        own_budget = getattr(policy, "budget", None)
+        self._budget = budget or (own_budget if isinstance(own_budget, Budget) else Budget())
+        self._witness = Witness(policy) if witnessed and isinstance(policy, Learner) else None
+        self._read_mask = mask_reader(env)
+        self._episode: Any = self._episode_in_python
+        if isinstance(env.observation_space, gym.spaces.Discrete) and (
+            isinstance(policy, Blind) or getattr(policy, "policy_is_a_table", False)
+        ):
+            from dynaloop.evaluate.table_player import table_player  # only now is Numba needed
+
+            self._episode = table_player(policy, env, self._budget, self._witness) or self._episode
+        self.returns: list[float] = []
+        self._lengths: list[int] = []
+        self._cut = 0
+        self._timed_out: list[int] = []  # the lengths of episodes that did not terminate
+
+    def play(self) -> None:
+        take_custody(self.env)
+        seed = reset_seed(self.seed, "evaluation", len(self.returns))
+        total, length, terminated, truncated = self._episode(seed, self.limit)
+        self.returns.append(total)
+        self._lengths.append(length)
+        if not terminated:
+            self._timed_out.append(length)
+            self._cut += not truncated
+
+    def _episode_in_python(self, seed: int, limit: int) -> tuple[float, int, bool, bool]:
+        """The return, the length, and whether the world terminated or truncated the episode."""
+        env, witness, act = self.env, self._witness, self._caller.new_episode()
+        total, length, terminated, truncated = 0.0, 0, False, False
+        observation, info = env.reset(seed=seed)
+        if witness is not None:
+            witness.see_start(observation)
+        try:
+            while length < limit and not (terminated or truncated):
+                if witness is not None:
+                    witness.see(observation)
+                action = act(observation, self._read_mask(info))
+                observation, reward, terminated, truncated, info = env.step(action)
+                length += 1
+                total += checked_reward(reward)
+        finally:
+            self._budget.evaluation += length
+        return total, length, terminated, truncated
+
+    def evaluation(self) -> Evaluation:
+        returns, lengths = np.array(self.returns), np.array(self._lengths)
+        horizon = round(np.mean(self._timed_out or self.limit))
+        found = {} if self._witness is None else self._witness.findings(returns, horizon)
+        return Evaluation(
+            **vars(estimate(returns)),
+            returns=returns,
+            lengths=lengths,
+            cut_episodes=self._cut,
+            max_episode_steps=self.limit,
+            **found,
+        )
+
+    def measure(self, episodes: int, progress: Progress = no_progress) -> Evaluation:
+        if (episodes := whole_number("episodes", episodes, least=1)) > MAX_EPISODES:
+            raise DynaloopError(f"episodes cannot be {episodes:,}. Give at most {MAX_EPISODES:,}.")
+        for episode in range(episodes):
+            self.play()
+            progress(episode + 1, episodes)
+        return self.evaluation()
 
 
 def evaluate(
-    agent: Agent,
+    agent: Any,
     env: gym.Env,
     episodes: int = 100,
     *,
@@ -87,37 +169,13 @@ def evaluate(
     max_episode_steps: int | None = None,
     progress: Progress = no_progress,
 ) -> Evaluation:
-    """Run the agent's deterministic policy, and charge the steps to `budget.evaluation`.
+    """Measure a deterministic policy. It never trains, and charges an agent's `budget.evaluation`.
 
-    It never trains. Each episode has its own seed, made from `seed`, so two agents that are
-    evaluated with the same one meet the same starts.
+    Each episode has its own seed, made from `seed`, so two policies that are evaluated with the
+    same one meet the same starts.
+
+    Args:
+        agent: An agent, anything with Stable-Baselines3's `predict`, or a function from an
+            observation to an action.
     """
-    require_single_env(env)
-    require_same_spaces(agent, env)
-    if (episodes := whole_number("episodes", episodes, least=1)) > MAX_EPISODES:
-        raise DynaloopError(f"episodes cannot be {episodes:,}. Give at most {MAX_EPISODES:,}.")
-    limit = default_episode_steps(env) if max_episode_steps is None else max_episode_steps
-    limit, seed = whole_number("max_episode_steps", limit, least=1), whole_number("seed", seed)
-    take_custody(env)
-    play = _compiled_player(agent, env) or _episode
-    played = []
-    for episode in range(episodes):
-        played.append(play(agent, env, derive_seed(seed, "evaluation", episode), limit))
-        progress(episode + 1, episodes)
-    returns, lengths, cut = map(np.array, zip(*played, strict=True))
-    return Evaluation(
-        **vars(estimate(returns)),
-        returns=returns,
-        lengths=lengths,
-        cut_episodes=int(cut.sum()),
-        max_episode_steps=limit,
-    )
-
-
-def _compiled_player(agent: Any, env: gym.Env) -> Any:
-    """A faster `_episode`, for a policy that is a table in a world that is one too."""
-    if not getattr(agent, "policy_is_a_table", False):
-        return None
-    from dynaloop.evaluate.table_player import table_player  # only now is Numba needed
-
-    return table_player(agent, env)
+    return Player(agent, env, seed, max_episode_steps, witnessed=True).measure(episodes, progress)

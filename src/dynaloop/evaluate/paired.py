@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dynaloop.evaluate.intervals import Estimate, estimate
+from dynaloop.evaluate.intervals import Estimate, estimate_gain
 from dynaloop.evaluate.verdict import Verdict, verdict
 
 
@@ -36,7 +36,7 @@ def judge_chosen_starts(baseline: np.ndarray, costs: np.ndarray) -> Judgement:
 
 def judge_fresh_starts(baseline: np.ndarray, costs: np.ndarray) -> Judgement:
     """Starts drawn at random, which nothing was tuned on: a paired 95% interval decides."""
-    saving = estimate(baseline - costs)
+    saving = estimate_gain(baseline - costs)
     basis = (
         f"This rests on measured cost at {saving.samples} fresh random starts, "
         f"where the paired saving is {saving}."

@@ -10,20 +10,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dynaloop.evaluate.intervals import Estimate
+from dynaloop.evaluate.intervals import RISK, Estimate
 from dynaloop.evaluate.verdict import Verdict, verdict
 
 Scores = Sequence[np.ndarray]
-RISK = 0.05  # that an interval misses, half on each side
 RESAMPLES = 2000
 MAX_HELD = 2_000_000  # resampled scores in memory at once
 
 
 def _middle_mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """For each row of weights, the mean of the quantile function from 1/4 to 3/4."""
+    """For each row of weights, the mean without the top and the bottom quarter.
+
+    As in rliable, a quarter is rounded down to a whole number of runs.
+    """
+    cut = len(values) // 4 / len(values)
     order = np.argsort(values)
     values, above = values[order], weights[..., order].cumsum(axis=-1)
-    shares = 2 * np.diff(above.clip(0.25, 0.75), prepend=0.25)
+    shares = np.diff(above.clip(cut, 1 - cut), prepend=cut) / (1 - 2 * cut)
     centre = values[len(values) // 2]  # so that equal scores give that score exactly
     return centre + (shares * (values - centre)).sum(axis=-1)
 

@@ -4,28 +4,78 @@ from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
+from dynaloop.core.budget import Budget
+from dynaloop.core.compiled import below, kernel, scramble
 from dynaloop.core.contracts import NEVER
 from dynaloop.core.custody import time_limit
-from dynaloop.core.table_env import as_table, follow_policy
+from dynaloop.core.mdp import MDP
+from dynaloop.core.seeds import derive_seed
+from dynaloop.core.table_env import as_table, take_step
+from dynaloop.evaluate.cautions import Witness
+from dynaloop.evaluate.policies import Blind
 
 SLICE_STEPS = 5_000_000  # short enough for Ctrl-C
+AT_RANDOM = -1
 
 
-def table_player(agent: Any, env: gym.Env) -> Callable[..., tuple[float, int, bool]] | None:
-    """Plays the same episodes as stepping `env` would. None unless `env` is a built-in world."""
+@kernel
+def _follow(
+    mdp: MDP,
+    position: np.ndarray,
+    policy: np.ndarray,
+    known: np.ndarray,
+    steps: int,
+    total: float,
+    salt: int,
+) -> tuple[float, int, int, bool]:
+    """Add up to `steps` rewards to `total`.
+
+    Also returns the steps, those from states that are not `known`, and whether they terminated.
+    """
+    taken, unknown, terminated = 0, 0, False
+    while taken < steps and not terminated:
+        action = policy[position[0].state]
+        if action == AT_RANDOM:
+            action = below(scramble(np.uint64(salt + taken)), mdp.n_actions)
+        unknown += not known[position[0].state]
+        reward, terminated = take_step(mdp, position[0], action)
+        total, taken = total + reward, taken + 1
+    return total, taken, unknown, terminated
+
+
+def table_player(
+    policy: Any, env: gym.Env, budget: Budget, witness: Witness | None
+) -> Callable[[int, int], tuple[float, int, bool, bool]] | None:
+    """Plays episodes as stepping `env` would. None unless `env` is a built-in world."""
     if (world := as_table(env)) is None:
         return None
-    policy, truncates_at = agent.greedy_policy(), time_limit(env) or NEVER
+    states, actions = world.mdp[:2]
+    if (env.observation_space, env.action_space) != tuple(
+        map(gym.spaces.Discrete, (states, actions))
+    ):
+        return None  # its spaces were redeclared, and only stepping checks them
+    if isinstance(policy, Blind):
+        table = np.full(states, AT_RANDOM if policy.action is None else policy.action, np.int64)
+        known = np.ones(states, bool)
+    else:
+        table, known = policy.greedy_policy(), policy.visit_counts > 0
+    truncates_at = time_limit(env) or NEVER
 
-    def play(agent: Any, env: gym.Env, seed: int, limit: int) -> tuple[float, int, bool]:
-        world.restart(seed)
-        total, length, ended = 0.0, 0, False
-        while not ended and length < min(limit, truncates_at):
-            steps = min(limit - length, truncates_at - length, SLICE_STEPS)
-            total, taken, ended = follow_policy(world.mdp, world.position, policy, steps, total)
+    def play(seed: int, limit: int) -> tuple[float, int, bool, bool]:
+        start, total, length, ended = world.restart(seed), 0.0, 0, False
+        while not ended and (steps := min(limit - length, truncates_at - length, SLICE_STEPS)):
+            salt = derive_seed(seed, "actions", length) >> 1
+            total, taken, unknown, ended = _follow(
+                world.mdp, world.position, table, known, steps, total, salt
+            )
             length += taken
-            agent.budget.evaluation += taken
-        return total, length, not ended and length < truncates_at
+            budget.evaluation += taken
+            if witness is not None:
+                witness.count(taken, unknown)
+        if witness is not None:
+            witness.see_start(start)
+        return total, length, ended, length == truncates_at
 
     return play

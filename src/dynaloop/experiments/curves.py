@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dynaloop.core.contracts import Episodes
-from dynaloop.evaluate.intervals import half_width
+from dynaloop.evaluate.intervals import estimate
 
 POINTS = 30
 # Real steps at which every run is read, so that any two runs can be compared at the same one.
@@ -55,21 +55,28 @@ def stored_milestones(runs: Sequence[Any]) -> list[dict[str, list[float | None]]
 
 def band(x: np.ndarray, samples: np.ndarray) -> dict[str, Any]:
     """A curve's mean and 95% interval, from runs by points. NaN means that a run has no value."""
-    counts = np.isfinite(samples).sum(axis=0)
-    filled = np.nan_to_num(samples)
-    return _band(x, counts, filled.sum(axis=0), (filled**2).sum(axis=0))
+    points = [(at, column[np.isfinite(column)]) for at, column in zip(x, samples.T, strict=True)]
+    found = [(at, estimate(values), values) for at, values in points if len(values)]
+    return {
+        "x": np.array([at for at, *_ in found]),
+        "mean": np.array([each.mean for _, each, _ in found]),
+        "low": np.array([e.mean if e.constant or e.low is None else e.low for _, e, _ in found]),
+        "high": np.array([e.mean if e.constant or e.high is None else e.high for _, e, _ in found]),
+        "sd": np.array([values.std(ddof=len(values) > 1) for *_, values in found]),
+    }
 
 
-def _band(x: np.ndarray, counts: np.ndarray, sums: np.ndarray, squares: np.ndarray) -> dict:
+def _spread(x: np.ndarray, counts: np.ndarray, sums: np.ndarray, squares: np.ndarray) -> dict:
+    """One run's episodes are no sample of anything fixed, so they get a standard error only."""
     x, counts, sums, squares = (column[counts > 0] for column in (x, counts, sums, squares))
     mean = sums / counts
-    variance = np.maximum(squares - sums * mean, 0) / np.maximum(counts - 1, 1)
-    half = half_width(np.sqrt(variance), np.maximum(counts, 2))
-    return {"x": x, "mean": mean, "low": mean - half, "high": mean + half, "sd": np.sqrt(variance)}
+    deviation = np.sqrt(np.maximum(squares - sums * mean, 0) / np.maximum(counts - 1, 1))
+    error = deviation / np.sqrt(counts)
+    return {"x": x, "mean": mean, "low": mean - error, "high": mean + error, "sd": deviation}
 
 
 def learning_curves(right_edges: np.ndarray, runs: np.ndarray) -> dict[str, Any]:
-    """From `binned` for each run. Intervals are over runs, or over episodes if there is one run."""
+    """From `binned` for each run."""
     counts, returns, lengths, return_squares, length_squares = runs.transpose(1, 0, 2)
     curves = {"cumulative_reward": band(right_edges, returns.cumsum(axis=1))}
     for name, sums, squares in (
@@ -77,7 +84,7 @@ def learning_curves(right_edges: np.ndarray, runs: np.ndarray) -> dict[str, Any]
         ("length", lengths, length_squares),
     ):
         if len(runs) == 1:
-            curves[name] = _band(right_edges, counts[0], sums[0], squares[0])
+            curves[name] = _spread(right_edges, counts[0], sums[0], squares[0])
         else:
             curves[name] = band(right_edges, sums / np.where(counts, counts, np.nan))
     return curves

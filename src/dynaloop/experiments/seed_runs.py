@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from dynaloop.core.budget import Budget
-from dynaloop.evaluate.intervals import estimate, estimate_difference
+from dynaloop.evaluate.intervals import RISK, estimate, over_seeds
 from dynaloop.evaluate.measure import Evaluation
+from dynaloop.evaluate.trial import gain_over_best
 from dynaloop.evaluate.verdict import verdict
 
 
@@ -28,12 +29,15 @@ class SeedRun:
     exact: dict[str, float] | None = None
     trained: Evaluation | None = None
     untrained: Evaluation | None = None
+    rivals: dict[str, Evaluation] = field(default_factory=dict)
 
 
-def _pooled(evaluations: list[Evaluation]) -> dict[str, Any]:
-    """Over seeds where there are several, since they differ more than episodes do."""
+def _pooled(evaluations: list[Evaluation], risk: float = RISK) -> dict[str, Any] | None:
+    if not evaluations:
+        return None
     means = [evaluation.mean for evaluation in evaluations]
-    return asdict(estimate(means if len(means) > 1 else evaluations[0].returns)) | {
+    episodes = estimate(np.concatenate([evaluation.returns for evaluation in evaluations]), risk)
+    return asdict(over_seeds(episodes, means, risk)) | {
         "per_seed": means,
         "episodes": sum(evaluation.samples for evaluation in evaluations),
         "mean_length": np.mean([evaluation.lengths.mean() for evaluation in evaluations]),
@@ -42,20 +46,41 @@ def _pooled(evaluations: list[Evaluation]) -> dict[str, Any]:
     }
 
 
-def _measurements(runs: list[SeedRun]) -> dict[str, Any]:
-    pairs = [(run.trained, run.untrained) for run in runs if run.trained and run.untrained]
-    if not pairs:
-        return {"measured_return": None, "untrained_return": None, "verdict": verdict(None)}
-    if len(pairs) > 1:
-        gain = estimate([trained.mean - untrained.mean for trained, untrained in pairs])
-    else:
-        gain = estimate_difference(pairs[0][0].returns, pairs[0][1].returns)
+def _judged(trials: list[tuple[Evaluation, dict[str, Evaluation]]]) -> dict[str, Any]:
+    """The verdict of each seed's policy against its rivals."""
+    if not trials:
+        return {"baseline": None, "baseline_return": None, "verdict": verdict(None)}
+    differences = {
+        name: [own.returns[: rivals[name].samples] - rivals[name].returns for own, rivals in trials]
+        for name in trials[0][1]
+        if any(rivals[name].samples == own.samples for own, rivals in trials)  # else it retired
+    }
+    best, gain = gain_over_best(differences)
     return {
-        "measured_return": _pooled([trained for trained, _ in pairs]),
-        "untrained_return": _pooled([untrained for _, untrained in pairs]),
+        "baseline": best,
+        "baseline_return": _pooled([rivals[best] for _, rivals in trials], RISK / len(differences)),
         "gain": asdict(gain),
         "verdict": verdict(gain),
     }
+
+
+def _measurements(runs: list[SeedRun]) -> dict[str, Any]:
+    trained = [run.trained for run in runs if run.trained]
+    cautions = [each.cautions for each in trained if each.cautions]
+    share = f"In {len(cautions)} of {len(trained)} seeds, such as this one: " * (len(trained) > 1)
+    found = {
+        "cautions": [
+            share * (not n) + text for n, text in enumerate(max(cautions, key=len, default=[]))
+        ],
+        "measured_return": _pooled(trained),
+        "untrained_return": _pooled([run.untrained for run in runs if run.untrained]),
+    }
+    for name, field_name in (("imagined_return", "imagined"), ("outside_data", "outside_data")):
+        values = [getattr(each, field_name) for each in trained]
+        found[name] = np.mean(values) if values and None not in values else None
+    return found | _judged(
+        [(run.trained, run.rivals) for run in runs if run.trained and run.rivals]
+    )
 
 
 def summarise(runs: list[SeedRun]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Training and measuring the seeds of a `train` recipe, each from its checkpoint if it has one."""
 
+import inspect
 import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -12,15 +13,18 @@ from dynaloop.core.checkpoint import Checkpoint
 from dynaloop.core.contracts import NEVER, Progress
 from dynaloop.core.driver import Quota
 from dynaloop.core.logger import tensorboard_writer
+from dynaloop.core.seeds import derive_seed
 from dynaloop.evaluate.exact import Yardstick
-from dynaloop.evaluate.measure import evaluate
+from dynaloop.evaluate.measure import Player
+from dynaloop.evaluate.policies import Caller, blind_policies
+from dynaloop.evaluate.trial import run_trial
 from dynaloop.experiments import curves
 from dynaloop.experiments.checkpoints import agent_path
 from dynaloop.experiments.imagination import Recorder, imagination
 from dynaloop.experiments.seed_runs import SeedRun
 from dynaloop.experiments.value_map import value_map
 from dynaloop.worlds.known import known_model_or_none
-from dynaloop.worlds.naming import make_env
+from dynaloop.worlds.naming import imported, make_env
 
 if TYPE_CHECKING:
     from dynaloop.experiments.kinds.train import Recipe
@@ -42,6 +46,8 @@ class Training:
         if recipe.tensorboard:
             tensorboard_writer()
         self.recipe, self.folder = recipe, folder
+        if recipe.baseline is not None:
+            Caller(self._baseline())  # refused now, before any real step is spent
         self.first_env = make_env(recipe.env, recipe.env_args)
         self._unused_envs = [self.first_env]  # a rig may open only once
         self.entrants = recipe.entrants(self.first_env)
@@ -52,6 +58,10 @@ class Training:
         self.runs = [
             SeedRun(label, index) for index in range(recipe.seeds) for label in self.entrants
         ]
+
+    def _baseline(self) -> Any:
+        found = imported(str(self.recipe.baseline))
+        return found() if inspect.isclass(found) else found
 
     def _new_env(self) -> gym.Env:
         try:
@@ -144,16 +154,19 @@ class Training:
 
     def _measure(self, run: SeedRun, agent: Any, env: gym.Env, progress: Progress) -> None:
         chosen, settings = self.entrants[run.label]
-        options = {"seed": agent.seed, "max_episode_steps": self.recipe.max_episode_steps}
+        seed, limit = agent.seed, self.recipe.max_episode_steps
         recorder = Recorder(env) if run.index == 0 and hasattr(agent, "rounds") else None
-        run.trained = evaluate(agent, recorder or env, self.episodes, progress=progress, **options)
+        own = Player(agent, recorder or env, seed, limit, witnessed=True)
+        if self.recipe.baseline is None:
+            policies: dict[str, Any] = blind_policies(env.action_space, derive_seed(seed, "rivals"))
+            untrained = [Player(chosen(env, seed=seed, **settings), env, seed, limit, run.budget)]
+        else:
+            policies, untrained = {self.recipe.baseline: self._baseline()}, []
+        rivals = {name: Player(p, env, seed, limit, run.budget) for name, p in policies.items()}
+        run_trial(own, list(rivals.values()), untrained, self.episodes, progress)
+        run.trained = own.evaluation()
+        run.untrained = untrained[0].evaluation() if untrained else None
+        run.rivals = {name: rival.evaluation() for name, rival in rivals.items()}
         agent.logger.record_evaluation(run.trained)
         if recorder is not None:
             run.imagination = imagination(agent, recorder, run.trained.mean)
-        # An untrained policy's episodes are long and much alike, so it gets fewer.
-        episodes = min(self.episodes, max(10, self.episodes // 5))
-        untrained = chosen(env, seed=agent.seed, **settings)
-        try:
-            run.untrained = evaluate(untrained, env, episodes, progress=progress, **options)
-        finally:
-            run.budget += untrained.budget

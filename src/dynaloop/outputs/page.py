@@ -1,7 +1,7 @@
 """A result laid out for reading. The terminal and the HTML report both show a `Page`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal
 
 from dynaloop.evaluate.intervals import Estimate
@@ -46,27 +46,31 @@ class Section:
 
 @dataclass(frozen=True)
 class Page:
-    """`headline` is the finding in a sentence or two."""
+    """`headline` is the finding in a sentence or two. `cautions` are to be read before it."""
 
     title: str
     headline: str
     sections: Sequence[Section] = field(default_factory=list)
     verdict: str | None = None
+    cautions: Sequence[str] = ()
 
 
 def page_for(result: Result) -> Page:
     return kind_module(result.summary["kind"], pages).page(result.summary, result.details)
 
 
+def _estimate(stored: Mapping[str, Any]) -> Estimate:
+    return Estimate(**{f.name: stored[f.name] for f in fields(Estimate) if f.name in stored})
+
+
 def estimate_text(stored: Mapping[str, Any]) -> str:
     """An `Estimate` that went through JSON, in words."""
-    return str(Estimate(stored["mean"], stored["low"], stored["high"], stored["samples"]))
+    return str(_estimate(stored))
 
 
 def estimate_cells(stored: Mapping[str, Any]) -> list[str]:
     """The same for a table: the mean, and the interval."""
-    interval = "none" if stored["low"] is None else f"{stored['low']:.4g} to {stored['high']:.4g}"
-    return [f"{stored['mean']:.4g}", interval]
+    return [f"{stored['mean']:.4g}", _estimate(stored).interval_text()]
 
 
 def budget_section(budgets: Mapping[str, Mapping[str, int]], text: str = "") -> Section:

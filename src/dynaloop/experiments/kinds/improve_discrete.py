@@ -10,14 +10,14 @@ from dynaloop.core.contracts import Progress
 from dynaloop.core.seeds import derive_seed
 from dynaloop.core.settings import Seed, Settings
 from dynaloop.data.decisions import DecisionLayout, Decisions, Steps
-from dynaloop.evaluate.intervals import estimate
+from dynaloop.evaluate.intervals import Estimate, estimate, estimate_gain
 from dynaloop.evaluate.verdict import verdict
 from dynaloop.experiments.logs.choices import DiscreteGoal, read_goal, stored_log
 from dynaloop.experiments.logs.goal_file import GoalFile
 from dynaloop.experiments.logs.sources import Source, document, opened
 from dynaloop.experiments.result import Result
 from dynaloop.tabular.offline.counts import CountModel
-from dynaloop.tabular.offline.held_out import FOLDS, cross_fitted
+from dynaloop.tabular.offline.held_out import FOLDS, held_out_values
 
 CONFOUNDING = (
     "These figures assume that the state holds everything that the logged decisions rested on. "
@@ -85,15 +85,18 @@ def run(recipe: Recipe, progress: Progress) -> Result:
     model = CountModel.fit(steps, *shape)
     policy, rounds = model.improve(goal.gamma, goal.min_visits)
     rng = np.random.default_rng(derive_seed(recipe.seed, "folds"))
-    logged, improved = cross_fitted(steps, shape, goal.gamma, goal.min_visits, rng, progress)
-    changes = _changes(log, model, policy, goal.gamma)
-    if not changes:
-        improved = logged
+    crossed, sequential = held_out_values(steps, shape, goal.gamma, goal.min_visits, rng, progress)
+    logged = improved = estimate(crossed[0])
+    gain = Estimate(0.0, 0.0, 0.0, logged.samples)
+    if changes := _changes(log, model, policy, goal.gamma):
+        improved = estimate(crossed[1]).covering(estimate(sequential[1]))
+        gain = estimate_gain(crossed[1] - crossed[0])
+        gain = gain.covering(estimate_gain(sequential[1] - sequential[0]))
     summary: dict[str, Any] = {
         "verdict": verdict(None),
-        "baseline": {"held_out_value": asdict(estimate(logged))},
-        "improved": {"held_out_value": asdict(estimate(improved))},
-        "gain": asdict(estimate(improved - logged)),
+        "baseline": {"held_out_value": asdict(logged)},
+        "improved": {"held_out_value": asdict(improved)},
+        "gain": asdict(gain),
         "states": len(log.states),
         "changed_states": len(changes),
         "confounding": CONFOUNDING,

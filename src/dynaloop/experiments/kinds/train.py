@@ -19,6 +19,7 @@ from dynaloop.experiments.training import Training
 
 
 class Recipe(Contest):
+    baseline: str | None = None
     steps: int | None = Field(None, ge=1, lt=2**62)
     training_episodes: int | None = Field(None, ge=1, lt=2**62)
     episodes: int | None = Field(None, ge=0, le=MAX_EPISODES)

@@ -13,7 +13,7 @@ from dynaloop.core.errors import DynaloopError
 from dynaloop.core.settings import Settings
 from dynaloop.data.checks import without_spikes
 from dynaloop.data.log import Episode, Layout, read_log
-from dynaloop.evaluate.intervals import Estimate, estimate_difference
+from dynaloop.evaluate.intervals import Estimate, welch
 from dynaloop.evaluate.verdict import verdict
 from dynaloop.experiments.logs.curves import thinned
 from dynaloop.experiments.logs.sources import Logs, Source, opened
@@ -154,9 +154,9 @@ def run(recipe: Recipe, progress: Progress) -> Result:
         role: np.array([goal.cost(trial.readings, trial.inputs, dt) for trial in each])
         for role, each in trials.items()
     }
-    saving = estimate_difference(costs["old"], costs["new"])
+    saving = welch(costs["old"], costs["new"])
     # Copies of one log, or a noiseless simulator, show no spread, which is no proof of having none.
-    if saving.low is None or saving.low == saving.high:
+    if saving.low is None or saving.constant:
         saving = replace(saving, low=None, high=None)
         wobble = sum(_wobble(each[0], goal, errors, dt) for each in trials.values())
         threshold = max(wobble, LEAST_SHARE * min(each.mean() for each in costs.values()))

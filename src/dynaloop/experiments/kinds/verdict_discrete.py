@@ -16,7 +16,6 @@ from dynaloop.experiments.logs.sources import Logs, Source, opened
 from dynaloop.experiments.result import Result
 
 ROLES = {"old": "baseline", "new": "improved"}
-FEW_EPISODES = 10
 
 
 class Recipe(Settings):
@@ -54,13 +53,7 @@ def run(recipe: Recipe, progress: Progress) -> Result:
     notes = [f"Some episodes were cut, so all are scored on their first {horizon} steps."] * bool(
         len(cut)
     )
-    word = verdict(gain)
-    if any(len(each) < FEW_EPISODES and not np.ptp(each) for each in returns.values()):
-        word = "cannot tell"
-        notes.append(
-            "A few episodes with the same return do not show how much returns vary. Log more."
-        )
-    summary: dict[str, Any] = {"verdict": word, "gain": asdict(gain), "notes": notes}
+    summary: dict[str, Any] = {"verdict": verdict(gain), "gain": asdict(gain), "notes": notes}
     for role, each in returns.items():
         summary[role] = {"measured_value": asdict(estimate(each)), "imagined_value": imagined[role]}
     summary["budget"] = asdict(Budget(evaluation=sum(len(s.state) for s in trials.values())))

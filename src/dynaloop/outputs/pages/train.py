@@ -30,16 +30,24 @@ CURVE_NAMES = {
 }
 
 
+def _rivals(agent: Json) -> dict[str, Json]:
+    """Those that were measured, the one that the verdict is against first."""
+    named = {agent.get("baseline"): agent.get("baseline_return")}
+    named["the untrained policy"] = agent["untrained_return"]
+    return {str(name): measured for name, measured in named.items() if measured}
+
+
 def _measured_section(agents: Json) -> Section:
     rows, cut = [], ""
     for label, agent in agents.items():
-        for name, key in ((label, "measured_return"), ("  untrained", "untrained_return")):
-            if measured := agent[key]:
+        rivals = [(f"  {name}", measured) for name, measured in _rivals(agent).items()]
+        for name, measured in ((label, agent["measured_return"]), *rivals):
+            if measured:
                 episodes = f"{measured['episodes']:,}"
                 if measured["cut_episodes"]:
                     episodes += f" ({measured['cut_episodes']:,} cut)"
                     cut = f" Cut means not over after {measured['max_episode_steps']:,} steps."
-                verdict = agent["verdict"] if key == "measured_return" else ""
+                verdict = agent["verdict"] if name == label else ""
                 length = f"{measured['mean_length']:.1f}"
                 rows.append([name, *estimate_cells(measured), episodes, length, verdict])
     if not rows:
@@ -50,7 +58,8 @@ def _measured_section(agents: Json) -> Section:
     over = f"{seeds} seeds" if seeds > 1 else "episodes of one seed (--seeds adds more)"
     return Section(
         "Measured return",
-        f"The greedy policy, run in the world. Intervals are over {over}.{cut}",
+        "The greedy policy and its best rival, run in the world from the same starts. "
+        f"Intervals are over {over}.{cut}",
         Table(["", "return", "95% interval", "episodes", "length", "verdict"], rows),
     )
 
@@ -112,10 +121,10 @@ def _curves_section(recipe: Json, details: Json) -> Section:
             "No training episode ended, so there is none to draw. If this world never ends them, "
             "wrap it in a TimeLimit.",
         )
-    over = "seeds" if recipe["seeds"] > 1 else "the episodes in each stretch"
+    bands = "95% intervals over seeds" if recipe["seeds"] > 1 else "one standard error each way"
     return Section(
         "Learning curves",
-        f"Finished training episodes, exploration included. Bands are 95% intervals over {over}.",
+        f"Finished training episodes, exploration included. Bands are {bands}.",
         plot=Plot(partial(_draw_curves, recipe, details), (8.0, 3.3)),
     )
 
@@ -166,9 +175,12 @@ def _headline(recipe: Json, agents: Json) -> str:
                 f"{measured['mean']:.4g} in {measured['mean_length']:.1f} steps an episode."
             )
         elif measured:
+            against = [
+                f", against {r['mean']:.4g} for {name}" for name, r in _rivals(agent).items()
+            ]
             sentences.append(
-                f"{label}: measured return {estimate_text(measured)} after {steps}, "
-                f"against {agent['untrained_return']['mean']:.4g} untrained."
+                f"{label}: measured return {estimate_text(measured)} after {steps}"
+                f"{''.join(against[:1])}."
             )
         else:
             sentences.append(f"{label}: not evaluated after {steps}.")
@@ -193,4 +205,9 @@ def page(summary: Json, details: Json) -> Page:
     alone = next(iter(agents.values())) if len(agents) == 1 else {}
     title = recipe.get("title") or f"{', '.join(agents)} on {recipe['env']}"
     title += " (stopped early)" * summary["stopped_early"]
-    return Page(title, _headline(recipe, agents), sections, alone.get("verdict"))
+    cautions = [
+        f"{label}: " * (not alone) + text
+        for label, agent in agents.items()
+        for text in agent.get("cautions", [])
+    ]
+    return Page(title, _headline(recipe, agents), sections, alone.get("verdict"), cautions)

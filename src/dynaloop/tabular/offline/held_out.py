@@ -1,5 +1,7 @@
 """The value of an improved policy, estimated on episodes that it was not planned on."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from dynaloop.core.contracts import Progress
@@ -7,6 +9,7 @@ from dynaloop.data.decisions import Steps
 from dynaloop.tabular.offline.counts import CountModel, usable
 
 FOLDS = 20  # each plans on nearly all the episodes, as the policy that is handed over does
+STAGES = (8, 12, 16, FOLDS)  # the folds at which sequential estimates plan again
 
 
 def episode_values(
@@ -36,7 +39,7 @@ def episode_values(
     return values[steps.state[steps.firsts]] + corrections
 
 
-def cross_fitted(
+def held_out_values(
     steps: Steps,
     shape: tuple[int, int],
     gamma: float,
@@ -44,17 +47,27 @@ def cross_fitted(
     rng: np.random.Generator,
     progress: Progress,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Estimates for the logged and the improved policy, in pairs: one for each episode."""
-    episodes = len(steps.firsts)
-    folds, kept = rng.permutation(episodes) % FOLDS, usable(steps, shape[0])
-    estimates = np.empty((2, episodes))
-    for fold in range(FOLDS):
-        progress(fold, FOLDS)
-        held = folds[steps.episode] == fold
-        model = CountModel.fit(steps.where(~held), *shape)
-        improved, _ = model.improve(gamma, min_visits)
-        for row, policy in zip(estimates, (model.logged, improved), strict=True):
-            row[folds == fold] = episode_values(
-                model, int(np.sum(folds != fold)), policy, gamma, steps.where(held), kept[held]
-            )
-    return estimates[0], estimates[1]
+    """Cross-fitted and sequential estimates. Each has a row for the logged and the improved policy.
+
+    Cross-fitting plans on all folds but one, so it is about nearly the policy that is handed over.
+    But each fold's luck then shapes the policy for every other, and the estimates vary together.
+    Sequential ones plan on earlier folds only, so their spread is honest even where no action
+    matters (Luedtke and van der Laan, 2016), but they are about policies with less data.
+    """
+    folds, kept = rng.permutation(len(steps.firsts)) % FOLDS, usable(steps, shape[0])
+    splits = [(folds != fold, folds == fold) for fold in range(FOLDS)]
+    splits += [(folds < first, (first <= folds) & (folds < end)) for first, end in pairwise(STAGES)]
+    estimates = []
+    for planned, held in splits:
+        progress(len(estimates), len(splits))
+        model, rows = (
+            CountModel.fit(steps.where(planned[steps.episode]), *shape),
+            held[steps.episode],
+        )
+        estimates.append(
+            [
+                episode_values(model, planned.sum(), policy, gamma, steps.where(rows), kept[rows])
+                for policy in (model.logged, model.improve(gamma, min_visits)[0])
+            ]
+        )
+    return np.hstack(estimates[:FOLDS]), np.hstack(estimates[FOLDS:])
