@@ -39,7 +39,7 @@ class Lake(gym.Wrapper):
             raise OSError("the port is taken")
         return super().step(action)
 """
-LAKE = {"env": "lake.py:Lake", "steps": 500, "seeds": 3, "episodes": 5}
+LAKE = {"env": "lake.py:Lake", "steps": 500, "seeds": 3, "episodes": 5, "max_episode_steps": 4}
 
 
 @pytest.fixture

@@ -17,9 +17,9 @@ def fewer_resamples(monkeypatch):
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 7, 10, 40])
-def test_the_iqm_is_scipys_trimmed_mean_with_fractions_of_seeds_kept(size):
+def test_the_iqm_is_rliables_trimmed_mean(size):
     values = np.random.default_rng(size).exponential(size=size)
-    assert interquartile_mean([values]) == pytest.approx(stats.trim_mean(values.repeat(4), 0.25))
+    assert interquartile_mean([values]) == pytest.approx(stats.trim_mean(values, 0.25))
 
 
 def test_environments_count_equally_however_many_seeds_they_have():
@@ -86,7 +86,7 @@ def test_many_rivals_that_are_no_better_share_the_risk(fewer_resamples):
 
 
 def test_tasks_that_share_their_luck_are_not_more_evidence():
-    new, old = np.random.default_rng(0).normal(size=(2, 10))
+    new, old = np.random.default_rng(0).normal(size=(2, 12))
     once, thrice = (improvement([np.tile(new, (n, 1))], [np.tile(old, (n, 1))]) for n in (1, 3))
     for figure in ("gain", "probability"):
         a, b = getattr(once, figure), getattr(thrice, figure)

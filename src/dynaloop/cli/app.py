@@ -29,12 +29,13 @@ def train(
     steps: int | None = None,
     seeds: int = 1,
     seed: int = 0,
+    baseline: str | None = None,
     tensorboard: bool = False,
     overrides: Overrides = (),
     out: Out = None,
     as_json: Json = False,
 ) -> None:
-    """Train an agent, then measure it against the untrained policy.
+    """Train an agent, then measure it against a baseline.
 
     Args:
         env: A Gymnasium id, a maze in a text file, package.module:Class or file.py:Class.
@@ -42,6 +43,7 @@ def train(
         steps: Real steps for each seed. The default depends on the agent.
         seeds: How many independent runs.
         seed: The first run's seed.
+        baseline: Your policy to beat, as file.py:policy. Default: random or constant actions.
         tensorboard: Log for TensorBoard, in the run's folder.
     """
     from dynaloop.cli.execute import execute
@@ -49,7 +51,7 @@ def train(
     from dynaloop.outputs.running import name_for_env
 
     values = {"kind": "train", "env": env, "agent": agent, "seeds": seeds, "seed": seed}
-    options = {"steps": steps, "tensorboard": tensorboard or None}
+    options = {"steps": steps, "baseline": baseline, "tensorboard": tensorboard or None}
     recipe = build_recipe(values | options, parse_overrides(overrides))
     execute(recipe, name_for_env(env), out, as_json)
 

@@ -77,7 +77,7 @@ def compare(
         baseline: What the others must beat, as the table names it. Default: the first.
         steps: Compare training at no more than this many real steps.
         fresh_seeds: For a sweep; 0 runs nothing. Default: as many as it had, and at least 10.
-        env: A Python class that the sweep names, repeated here to allow its code to run.
+        env: A Python class or baseline that the sweep names, repeated to allow its code to run.
         out: A new folder for the report. Default: under runs/.
     """
     from dynaloop.cli.execute import show

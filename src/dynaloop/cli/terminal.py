@@ -11,6 +11,8 @@ def print_page(page: Page) -> None:
     # Users' names may hold brackets and colons, which must stay text.
     console = Console(markup=False, emoji=False, highlight=False)
     console.print(page.title, style="bold")
+    for caution in page.cautions:
+        console.print(f"\n{caution}", style="bold yellow", soft_wrap=True)
     for section in page.sections:
         if section.plot:
             continue

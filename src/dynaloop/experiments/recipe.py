@@ -18,6 +18,7 @@ from dynaloop.experiments import kinds
 PRESETS = Path(__file__).with_name("presets")
 RECIPE_FORMAT = 1
 MAX_RECIPE_BYTES = 20_000_000
+CODE_KEYS = ("env", "baseline")  # those that may name Python code
 
 
 def preset_names() -> list[str]:
@@ -105,17 +106,18 @@ def read_recipe(source: PathLike) -> dict[str, Any]:
     return values
 
 
-def refuse_code(source: PathLike, env: object, option: str = "--set env=NAME") -> None:
-    """Reading a file never runs code, so the user must name any Python class themselves."""
-    if ":" in str(env):
+def refuse_code(source: PathLike, key: str, name: object, option: str | None = None) -> None:
+    """Reading a file never runs code, so the user must name any Python object themselves."""
+    if ":" in str(name):
         raise DynaloopError(
-            f"{source} names Python code, {env!r}, and a recipe may not run code. "
-            f"If you trust it, give the same name on the command line: {option}."
+            f"{source} names Python code, {name!r}, and a recipe may not run code. If you "
+            f"trust it, give the same name on the command line: {option or f'--set {key}=NAME'}."
         )
 
 
 def load_recipe(source: PathLike, overrides: Mapping[str, Any]) -> Settings:
     values = read_recipe(source)
-    if "env" not in overrides:
-        refuse_code(source, values.get("env"))
+    for key in CODE_KEYS:
+        if key not in overrides:
+            refuse_code(source, key, values.get(key))
     return build_recipe(values, overrides)

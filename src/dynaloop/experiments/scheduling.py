@@ -11,6 +11,7 @@ from typing import Any
 from dynaloop.core.contracts import Progress, no_progress
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.table_env import as_table
+from dynaloop.experiments.baselines import GivenPolicy
 from dynaloop.experiments.checkpoints import Finished
 from dynaloop.experiments.parallel import run_jobs, usable_cores
 from dynaloop.experiments.seed_runs import SeedRun
@@ -46,7 +47,7 @@ def run_all(training: Training, finished: Finished, progress: Progress) -> None:
     size, threads = 1, 1
     if all(chosen.batches_seeds() for chosen, _ in training.entrants.values()):
         size = SEEDS_PER_BATCH
-    elif as_table(training.first_env) is not None:
+    elif training.baseline is None and as_table(training.first_env) is not None:
         threads = recipe.threads or usable_cores()
         for chosen, settings in training.entrants.values():  # compile where Ctrl-C is heard
             chosen(make_env(recipe.env, recipe.env_args), **settings).learn(1)
@@ -60,6 +61,8 @@ def run_all(training: Training, finished: Finished, progress: Progress) -> None:
 
 def _processes(training: Training) -> int:
     """Only Gymnasium's and our environments are surely simulations. A rig must not open twice."""
+    if isinstance(training.recipe.baseline, GivenPolicy):
+        return 1  # it exists only in this process
     package = type(training.first_env.unwrapped).__module__.partition(".")[0]
     simulated = package in ("gymnasium", "dynaloop") and training.first_env.render_mode != "human"
     return training.recipe.threads or (usable_cores() if simulated else 1)

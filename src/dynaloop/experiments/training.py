@@ -1,6 +1,5 @@
 """Training and measuring the seeds of a `train` recipe, each from its checkpoint if it has one."""
 
-import inspect
 import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -16,15 +15,16 @@ from dynaloop.core.logger import tensorboard_writer
 from dynaloop.core.seeds import derive_seed
 from dynaloop.evaluate.exact import Yardstick
 from dynaloop.evaluate.measure import Player
-from dynaloop.evaluate.policies import Caller, blind_policies
+from dynaloop.evaluate.policies import blind_policies
 from dynaloop.evaluate.trial import run_trial
 from dynaloop.experiments import curves
+from dynaloop.experiments.baselines import baseline_policy
 from dynaloop.experiments.checkpoints import agent_path
 from dynaloop.experiments.imagination import Recorder, imagination
 from dynaloop.experiments.seed_runs import SeedRun
 from dynaloop.experiments.value_map import value_map
 from dynaloop.worlds.known import known_model_or_none
-from dynaloop.worlds.naming import imported, make_env
+from dynaloop.worlds.naming import make_env
 
 if TYPE_CHECKING:
     from dynaloop.experiments.kinds.train import Recipe
@@ -46,8 +46,7 @@ class Training:
         if recipe.tensorboard:
             tensorboard_writer()
         self.recipe, self.folder = recipe, folder
-        if recipe.baseline is not None:
-            Caller(self._baseline())  # refused now, before any real step is spent
+        self.baseline = None if recipe.baseline is None else baseline_policy(recipe.baseline)
         self.first_env = make_env(recipe.env, recipe.env_args)
         self._unused_envs = [self.first_env]  # a rig may open only once
         self.entrants = recipe.entrants(self.first_env)
@@ -58,10 +57,6 @@ class Training:
         self.runs = [
             SeedRun(label, index) for index in range(recipe.seeds) for label in self.entrants
         ]
-
-    def _baseline(self) -> Any:
-        found = imported(str(self.recipe.baseline))
-        return found() if inspect.isclass(found) else found
 
     def _new_env(self) -> gym.Env:
         try:
@@ -157,11 +152,11 @@ class Training:
         seed, limit = agent.seed, self.recipe.max_episode_steps
         recorder = Recorder(env) if run.index == 0 and hasattr(agent, "rounds") else None
         own = Player(agent, recorder or env, seed, limit, witnessed=True)
-        if self.recipe.baseline is None:
+        if self.baseline is None:
             policies: dict[str, Any] = blind_policies(env.action_space, derive_seed(seed, "rivals"))
             untrained = [Player(chosen(env, seed=seed, **settings), env, seed, limit, run.budget)]
         else:
-            policies, untrained = {self.recipe.baseline: self._baseline()}, []
+            policies, untrained = self.baseline, []
         rivals = {name: Player(p, env, seed, limit, run.budget) for name, p in policies.items()}
         run_trial(own, list(rivals.values()), untrained, self.episodes, progress)
         run.trained = own.evaluation()

@@ -73,6 +73,11 @@ def estimate_cells(stored: Mapping[str, Any]) -> list[str]:
     return [f"{stored['mean']:.4g}", _estimate(stored).interval_text()]
 
 
+def reach(curve: Mapping[str, Any], point: int) -> float:
+    """How far a curve's interval reaches from its mean, on the longer side."""
+    return max(abs(curve[end][point] - curve["mean"][point]) for end in ("low", "high"))
+
+
 def budget_section(budgets: Mapping[str, Mapping[str, int]], text: str = "") -> Section:
     """One row for each named `Budget` that went through JSON."""
     kinds = ("real", "imagined", "evaluation")

@@ -29,6 +29,8 @@ from dynaloop.core.settings import whole_number
 from dynaloop.core.signals import checked_reward
 from dynaloop.data.transitions import Transitions, finite_array
 
+MAX_IMAGINED_STEPS = 10_000
+
 
 class NeuralDyna(BaseAgent):
     """Learns an ensemble model of the world, and improves a neural policy in it.
@@ -257,6 +259,26 @@ class NeuralDyna(BaseAgent):
         known = learner.newest_knowledge()
         actions = self._predictor.choose(known.policy if known else None, rows, noise, action_masks)
         return actions if batched else actions[0], state
+
+    def familiarity(self) -> Callable[[Any], bool]:
+        """A test of whether each number of an observation is about within its range in the data."""
+        steps, flat = self.learner.experience.steps(), self.learner.observations.flat
+        seen = np.vstack([steps.state, steps.next_state])
+        if not len(seen):
+            return lambda observation: False
+        middle, reach = (seen.max(axis=0) + seen.min(axis=0)) / 2, 0.6 * np.ptp(seen, axis=0)
+        return lambda observation: bool((np.abs(flat(observation) - middle) <= reach + 1e-9).all())
+
+    def imagined_return(self, starts: Sequence[Any], steps: int) -> float | None:
+        """The deterministic policy's mean return in the model, over so many steps from `starts`."""
+        known = self.learner.newest_knowledge()
+        if known is None or self.learner.missing or steps > MAX_IMAGINED_STEPS:
+            return None
+        return self.model.mean_return(
+            lambda rows: self._predictor.choose(known.policy, rows, None, None),
+            np.array([self.learner.observations.flat(start) for start in starts]),
+            steps,
+        )
 
     def experience_checksum(self) -> int:
         return store.checksum(repr(list(self.own_parts)), {"steps": self.learner.experience.table})

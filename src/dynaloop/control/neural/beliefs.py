@@ -1,5 +1,6 @@
 """The learned model, for users: predictions, their error, and a Gymnasium environment."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -90,6 +91,17 @@ class LearnedModel:
             RolloutError(index + 1, *np.sqrt(squares[:, index] / counts[index]).tolist())
             for index in np.flatnonzero(counts).tolist()
         ]
+
+    def mean_return(self, policy: Callable[[Any], Any], starts: np.ndarray, steps: int) -> float:
+        """What a policy of flat observations and the world's actions is expected to earn."""
+        states, going, total = starts, np.ones(len(starts)), 0.0
+        for _ in range(steps):
+            actions = np.array([self._learner.actions.from_world(one) for one in policy(states)])
+            states, rewards, ends = (each.mean(axis=0) for each in self._members(states, actions))
+            total, going = total + going @ rewards, going * (1 - ends)
+            if going.max() < 1e-3:
+                break
+        return total / len(starts)
 
     def as_env(self, max_episode_steps: int | None = None) -> gym.Env:
         """The model as an environment. By default its episodes are as long as the real ones."""

@@ -10,6 +10,7 @@ from dynaloop.core.contracts import Progress, no_progress
 from dynaloop.evaluate.measure import MAX_EPISODES
 from dynaloop.experiments import curves
 from dynaloop.experiments.agents import SAVE_NAME
+from dynaloop.experiments.baselines import Baseline
 from dynaloop.experiments.checkpoints import Finished
 from dynaloop.experiments.contest import Contest
 from dynaloop.experiments.result import Result
@@ -19,7 +20,7 @@ from dynaloop.experiments.training import Training
 
 
 class Recipe(Contest):
-    baseline: str | None = None
+    baseline: Baseline = None
     steps: int | None = Field(None, ge=1, lt=2**62)
     training_episodes: int | None = Field(None, ge=1, lt=2**62)
     episodes: int | None = Field(None, ge=0, le=MAX_EPISODES)

@@ -17,6 +17,7 @@ import tomli_w
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.settings import whole_number
 from dynaloop.experiments.recipe import (
+    CODE_KEYS,
     overridden,
     parse_value,
     preset_names,
@@ -138,10 +139,11 @@ def read_grid(
         raise DynaloopError(f"{both.pop()} is both set and in the grid. Give it only once.")
     fixed = {*overrides, *(["seed"] if "seeds" in overrides else [])}
     merged = {key: values for key, values in own.items() if key not in fixed} | given
-    if from_file and "env" not in {*overrides, *given}:
-        for env in merged.get("env", [recipe.get("env")]):
-            if env not in (trusted or ()):
-                refuse_code(str(source), env, "--set env=NAME" if trusted is None else "--env NAME")
+    for key in CODE_KEYS:
+        if from_file and key not in {*overrides, *given}:
+            for name in merged.get(key, [recipe.get(key)]):
+                if name not in (trusted or ()):
+                    refuse_code(str(source), key, name, None if trusted is None else "--env NAME")
     if "kind" in merged:
         raise DynaloopError("A sweep is of one kind of recipe. Run a sweep for each kind.")
     if "seeds" in merged or ("seed" in given and "seeds" in overrides):

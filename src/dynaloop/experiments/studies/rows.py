@@ -50,7 +50,8 @@ def _train(summary: Json, details: Json) -> Rows:
     for label, agent in summary["agents"].items():
         row = seed_row(agent, details[label]["milestones"][0], 0) | _steps(agent["budget"])
         exact = {"exact_value": agent["exact"]["value"]} if "exact" in agent else {}
-        yield row | exact | {"untrained_return": (agent["untrained_return"] or {}).get("mean")}
+        rivals = ("baseline_return", "untrained_return")
+        yield row | exact | {key: (agent.get(key) or {}).get("mean") for key in rivals}
 
 
 def _planners(summary: Json, details: Json) -> Rows:

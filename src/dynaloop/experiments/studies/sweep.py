@@ -107,8 +107,12 @@ class Sweep:
         return [cell for cell in cells if not self._found(cell).rows]
 
     def run(self, cells: Sequence[Cell], machines: Machines, progress: Progress) -> None:
-        # Seed by seed, so that a sweep that is stopped has tried every setting.
-        waiting = sorted(self.unfinished(cells), key=lambda cell: cell.seed)
+        # Seed by seed, so that a sweep that is stopped has tried every setting. The order turns
+        # round with each seed, so that a rig's drift favours none.
+        turns = sorted(
+            enumerate(self.unfinished(cells)), key=lambda n: (n[1].seed, (-1) ** n[1].seed * n[0])
+        )
+        waiting = [cell for _, cell in turns]
         if earlier := len(cells) - len(waiting):
             print(f"{earlier:,} of {len(cells):,} cells were finished earlier", file=sys.stderr)
         for cell in cells:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dynaloop.outputs.figures import draw_band
-from dynaloop.outputs.page import Page, Plot, Section, Table, budget_section
+from dynaloop.outputs.page import Page, Plot, Section, Table, budget_section, reach
 
 AXES = {"steps": "real steps", "computation": "real and imagined steps"}
 
@@ -28,7 +28,7 @@ def page(summary: Mapping[str, Any], details: Mapping[str, Any]) -> Page:
         shown = sorted({len(x) // 4, len(x) // 2, 3 * len(x) // 4, len(x) - 1})
         curves = {label: agent[axis] for label, agent in agents.items()}
         rows = [
-            [label, *(f"{c['mean'][i]:.3f} ± {c['high'][i] - c['mean'][i]:.3f}" for i in shown)]
+            [label, *(f"{c['mean'][i]:.3f} ± {reach(c, i):.3f}" for i in shown)]
             for label, c in curves.items()
         ]
         sections.append(

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dynaloop.outputs.figures import draw_band
-from dynaloop.outputs.page import Page, Plot, Section, Table
+from dynaloop.outputs.page import Page, Plot, Section, Table, reach
 
 
 def page(summary: Mapping[str, Any], details: Mapping[str, Any]) -> Page:
@@ -25,7 +25,7 @@ def page(summary: Mapping[str, Any], details: Mapping[str, Any]) -> Page:
     for panel in panels:
         lead, early = panel["lead"], min(1, len(panel["lead"]["x"]) - 1)
         cells = [
-            f"{lead['mean'][i]:+.2f} ± {lead['high'][i] - lead['mean'][i]:.2f} at {lead['x'][i]:,}"
+            f"{lead['mean'][i]:+.2f} ± {reach(lead, i):.2f} at {lead['x'][i]:,}"
             for i in (early, -1)
         ]
         rows.append([f"{panel['states']:,}", str(panel["branching"]), *cells])

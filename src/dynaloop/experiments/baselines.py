@@ -1,0 +1,39 @@
+"""The user's own policy to beat: named in a recipe, or handed over from Python."""
+
+import inspect
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
+
+from dynaloop.core.reuse import Fingerprint, is_importable
+from dynaloop.evaluate.policies import Caller
+from dynaloop.worlds.naming import imported
+
+
+class GivenPolicy(str):
+    """Stands in a recipe for an object of this process. Its text changes when the object does."""
+
+    policy: Any
+
+
+def _named(baseline: Any) -> str | None:
+    if baseline is None or isinstance(baseline, str):
+        return baseline
+    is_definition = inspect.isfunction(baseline) or inspect.isclass(baseline)
+    if is_definition and is_importable(baseline):
+        return f"{baseline.__module__}:{baseline.__qualname__}"
+    name = (baseline if is_definition else type(baseline)).__name__.replace("<lambda>", "function")
+    given = GivenPolicy(f"your {name} #{Fingerprint(baseline).digest[:12]}")
+    given.policy = baseline
+    return given
+
+
+Baseline = Annotated[Any, AfterValidator(_named)]
+
+
+def baseline_policy(baseline: str) -> dict[str, Any]:
+    """The policy, under the name that the verdict gives it. A class is made with no arguments."""
+    found = baseline.policy if isinstance(baseline, GivenPolicy) else imported(baseline)
+    policy = found() if inspect.isclass(found) else found
+    Caller(policy)  # refuses what is no policy
+    return {baseline.partition(" #")[0]: policy}

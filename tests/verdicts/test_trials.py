@@ -1,0 +1,156 @@
+"""What `train` and `evaluate` say in worlds where the truth is known."""
+
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import dynaloop as dl
+from dynaloop.evaluate.policies import blind_policies
+from dynaloop.experiments.recipe import build_recipe
+from dynaloop.experiments.run import run_recipe
+from dynaloop.outputs.page import page_for
+
+
+class Paying(gym.Env):
+    """Pays `pay(self, action)` in states that are drawn at random."""
+
+    def __init__(self, pay, states=1, actions=2, length=1):
+        self.observation_space, self.action_space = map(spaces.Discrete, (states, actions))
+        self.pay, self.length, self.age = pay, length, 0
+
+    def _look(self):
+        return int(self.np_random.integers(self.observation_space.n))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.left = self.length
+        return self._look(), {}
+
+    def step(self, action):
+        self.age, self.left = self.age + 1, self.left - 1
+        return self._look(), self.pay(self, action), False, not self.left, {}
+
+
+@pytest.fixture
+def train(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def train(make, **settings):
+        spec = gym.envs.registration.EnvSpec("Paying-v0", make, disable_env_checker=True)
+        monkeypatch.setitem(gym.registry, "Paying-v0", spec)
+        train.result = run_recipe(build_recipe({"kind": "train", "env": "Paying-v0"}, settings))
+        assert train.result.stopped is None
+        return train.result.summary["agents"]["dyna"]
+
+    return train
+
+
+@pytest.mark.parametrize(
+    "pay",
+    [
+        lambda world, action: world.np_random.normal(size=2)[action] - world.age / 50,
+        lambda world, action: world.age / 50,
+        lambda world, action: float(world.np_random.random(2)[action] < 0.03),
+        lambda world, action: world.age % 2,
+    ],
+    ids=["noisy drift", "pure drift", "rare reward", "cycle"],
+)
+def test_where_actions_do_nothing_there_is_seldom_a_verdict(train, pay):
+    runs = [train(lambda: Paying(pay), steps=20, episodes=30, seed=seed) for seed in range(40)]
+    assert sum(run["verdict"] != "cannot tell" for run in runs) <= 2
+
+
+def test_a_policy_below_doing_nothing_is_worse_and_the_result_says_why_first(train):
+    def upkeep():
+        return Paying(lambda world, action: -float(action != 2), 5000, 4, length=10)
+
+    found = train(upkeep, steps=500, episodes=30)
+    assert (found["verdict"], found["baseline"]) == ("worse", "constant action 2")
+    assert found["baseline_return"]["episodes"] == found["measured_return"]["episodes"] == 30
+    assert found["measured_return"]["mean"] > -9  # above the other constant actions
+    assert found["outside_data"] == pytest.approx(np.exp(-500 / 5000), abs=0.05)
+    page = page_for(train.result)
+    assert "outside the agent's data" in page.cautions[0] and "constant action 2" in page.headline
+
+
+def test_random_actions_are_the_rival_where_no_constant_one_is_as_good(train):
+    def variety(world, action):
+        before, world.last = getattr(world, "last", None), action
+        return float(before != action)
+
+    found = train(lambda: Paying(variety, length=20), steps=50, episodes=20)
+    assert (found["verdict"], found["baseline"]) == ("worse", "random actions")
+
+
+def test_the_users_baseline_is_the_only_rival(train):
+    def lever():
+        return Paying(lambda world, action: action, actions=3)
+
+    Path("mine.py").write_text("def middle(observation): return 1")
+    found = train(lever, steps=50, episodes=10, baseline="mine.py:middle")
+    assert (found["verdict"], found["baseline"]) == ("better", "mine.py:middle")
+    assert (found["gain"]["mean"], found["budget"]["evaluation"]) == (1, 20)
+    found = train(lever, steps=50, episodes=10, seeds=2, threads=2, baseline=lambda seen: 2)
+    assert (found["verdict"], found["baseline"]) == ("cannot tell", "your function")
+    with pytest.raises(dl.DynaloopError, match="not a policy"):
+        train(lever, baseline=3)
+
+
+def test_a_stored_recipe_cannot_run_its_baseline_unasked(train):
+    Path("mine.py").write_text("def left(observation): return 0")
+    folder = dl.train("FrozenLake-v1", steps=5, episodes=1, baseline="mine.py:left")["folder"]
+    for repeat in (dl.run, dl.sweep):
+        with pytest.raises(dl.DynaloopError, match="--set baseline=NAME"):
+            repeat(folder)
+
+
+def test_evaluate_carries_a_policys_state_and_marks_the_starts():
+    class Counting:
+        def predict(self, observation, state=None, episode_start=None, deterministic=False):
+            assert deterministic and bool(episode_start) == (state is None)
+            return state or 0, (state or 0) + 1
+
+    env = Paying(lambda world, action: action, actions=4, length=4)
+    assert dl.evaluate(Counting(), env, 3).returns.tolist() == [6, 6, 6]
+    assert dl.evaluate(lambda seen: 2, env, 3).mean == 8
+
+
+@pytest.mark.parametrize(
+    ("space", "names"),
+    [
+        (spaces.Discrete(3, start=-1), ["-1", "0", "1"]),
+        (spaces.Discrete(101), ["0", "100", "50"]),
+        (spaces.Box(-1, 5, (1,)), ["-1", "0", "2", "5"]),
+        (spaces.MultiBinary(2), ["[0, 0]", "[1, 1]"]),
+        (spaces.Dict(a=spaces.MultiDiscrete([3, 5])), ["a=[0, 0]", "a=[1, 2]", "a=[2, 4]"]),
+    ],
+)
+def test_the_constant_rivals_are_in_the_space(space, names):
+    rivals = blind_policies(space, 0)
+    assert list(rivals) == [*(f"constant action {name}" for name in names), "random actions"]
+    assert all(space.contains(rival(None)) for rival in rivals.values())
+
+
+def test_compiled_random_actions_earn_their_exact_value():
+    env = gym.make("dynaloop/RiverSwim-v0", max_episode_steps=30)
+    mdp, values = dl.known_model(env), 0
+    for _ in range(30):
+        onward = mdp.probability * (mdp.reward + (values + np.zeros(mdp.n_states))[mdp.next_state])
+        values = np.bincount(mdp.pairs() // 2, onward) / 2
+    found = dl.evaluate(blind_policies(env.action_space, 0)["random actions"], env, 3000)
+    assert found.low < mdp.start_value(values) < found.high < 1.3 * found.low
+
+
+def test_the_gain_from_a_log_where_no_action_matters_holds_zero():
+    covered = []
+    for seed in range(60):
+        rng = np.random.default_rng(seed + 1000)
+        state, action, reward = rng.integers([[2], [3], [2]], size=(3, 300))
+        log = {"episode": np.arange(300), "state": state, "action": action, "reward": reward}
+        model = dl.fit(log, state="state", action="action", reward="reward", endings="final")
+        gain = dl.improve(model, {"gamma": 1}).summary["gain"]
+        covered.append(gain["low"] <= 0 <= gain["high"])
+    assert np.mean(covered) >= 0.93
