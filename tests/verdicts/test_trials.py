@@ -141,7 +141,7 @@ def test_compiled_random_actions_earn_their_exact_value():
         onward = mdp.probability * (mdp.reward + (values + np.zeros(mdp.n_states))[mdp.next_state])
         values = np.bincount(mdp.pairs() // 2, onward) / 2
     found = dl.evaluate(blind_policies(env.action_space, 0)["random actions"], env, 3000)
-    assert found.low < mdp.start_value(values) < found.high < 1.3 * found.low
+    assert found.mean == pytest.approx(mdp.start_value(values), abs=3 * found.returns.std() / 54)
 
 
 def test_the_gain_from_a_log_where_no_action_matters_holds_zero():
@@ -154,3 +154,32 @@ def test_the_gain_from_a_log_where_no_action_matters_holds_zero():
         gain = dl.improve(model, {"gamma": 1}).summary["gain"]
         covered.append(gain["low"] <= 0 <= gain["high"])
     assert np.mean(covered) >= 0.93
+
+
+def test_an_agents_imagined_return_is_its_models_exact_one():
+    env = gym.make("FrozenLake-v1")
+    agent = dl.Dyna(env, seed=0).learn(20_000)
+    mdp, policy, values = agent.model.as_mdp(), agent.greedy_policy(), np.zeros(16)
+    for _ in range(100):
+        onward = mdp.probability * (mdp.reward + values[mdp.next_state] * ~mdp.terminated)
+        values = np.bincount(mdp.pairs(), onward, 64).reshape(16, 4)[np.arange(16), policy]
+    found = dl.evaluate(agent, env, 300)
+    assert found.imagined == pytest.approx(values[0]) and not found.cautions
+
+
+def test_a_model_that_the_world_has_left_is_named_first():
+    env = Paying(lambda world, action: action * (1 if world.age <= 200 else -1), length=10)
+    found = dl.evaluate(dl.Dyna(env, seed=0).learn(200), env, 20)
+    assert (found.imagined, found.mean, found.outside_data) == (10, -10, 0)
+    assert str(found).startswith("The model imagines a return of 10 where -10 was measured")
+
+
+@pytest.mark.parametrize("gain", [1, -1])
+def test_a_neural_agent_is_set_beside_its_model_and_its_data(gain):
+    agent = dl.Dyna(gym.make("Pendulum-v1"), seed=0).learn(400)
+    changed = gym.wrappers.TransformAction(gym.make("Pendulum-v1"), lambda a: gain * a, None)
+    found = dl.evaluate(agent, changed, 10)
+    assert any("The model imagines" in each for each in found.cautions) == (gain < 0)
+    assert -400 < found.imagined < -50
+    far = gym.wrappers.TransformObservation(changed, lambda seen: seen + [0, 0, 40], None)
+    assert dl.evaluate(agent, far, 1).outside_data == 1

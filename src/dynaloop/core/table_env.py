@@ -66,19 +66,6 @@ def _step(mdp: MDP, position: np.ndarray, action: int) -> tuple[int, float, bool
     return position[0].state, reward, terminated
 
 
-@kernel
-def follow_policy(
-    mdp: MDP, position: np.ndarray, policy: np.ndarray, steps: int, total: float
-) -> tuple[float, int, bool]:
-    """Add up to `steps` rewards to `total`. Also returns the steps, and if they terminated."""
-    for taken in range(1, steps + 1):
-        reward, terminated = take_step(mdp, position[0], policy[position[0].state])
-        total += reward
-        if terminated:
-            return total, taken, True
-    return total, steps, False
-
-
 class TableEnv(gym.Env):
     """Runs an `MDP` in which every action is available in every state.
 

@@ -1,6 +1,6 @@
 """The public face of every tabular agent."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self, cast
 
 import gymnasium as gym
@@ -18,7 +18,7 @@ from dynaloop.core.settings import whole_number
 from dynaloop.core.signals import checked_reward
 from dynaloop.core.spaces import Codec
 from dynaloop.tabular import kernels, saving, tables
-from dynaloop.tabular.beliefs import LearnedModel, require_small
+from dynaloop.tabular.beliefs import LearnedModel, expected_return, require_small
 from dynaloop.tabular.custom import CustomPlanner
 from dynaloop.tabular.drivers import Step, TabularDriver
 from dynaloop.tabular.memory import Memory
@@ -249,6 +249,22 @@ class TabularAgent(BaseAgent):
     def policy_summary(self) -> tuple[list[int], np.ndarray, np.ndarray]:
         """Each state that it has acted in, by number, with its value and its greedy action."""
         return self._predictor.summary()
+
+    def familiarity(self) -> Callable[[Any], bool]:
+        """A test of whether the agent has ever acted on an observation."""
+        memory = self.memory
+        return lambda seen: bool(memory.tables.visits[memory.find(memory.states.encode(seen))])
+
+    def imagined_return(self, starts: Sequence[Any], steps: int) -> float | None:
+        """The greedy policy's mean return in the model, over so many steps from `starts`."""
+        memory = self.memory
+        if not self.policy_is_a_table or self.own_parts:
+            return None
+        keys, _, actions = self.policy_summary()
+        policy = np.full(memory.count("states"), -1)
+        policy[[memory.find(key) for key in keys]] = actions
+        rows = [memory.find(memory.states.encode(start)) for start in starts]
+        return expected_return(memory, policy, rows, steps)
 
     def _all_rows(self, what: str, instead: str) -> np.ndarray:
         require_small(self.memory, what, instead)

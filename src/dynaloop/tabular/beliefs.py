@@ -12,6 +12,9 @@ from dynaloop.tabular.memory import MAX_DENSE_STATES, Memory
 from dynaloop.tabular.smoothing import smoothed
 from dynaloop.tabular.tables import COUNTS
 
+MAX_IMAGINED_OUTCOMES = 50_000_000
+MOSTLY_UNTRIED = 0.25  # of the episodes
+
 
 class Outcome(NamedTuple):
     """One entry of p(s', r | s, a), and the number of real steps behind it."""
@@ -80,6 +83,30 @@ def planned_values(memory: Memory) -> np.ndarray:
     # Far from any reward, values are tiny and must still be told apart.
     tolerance = 1e-12 * np.abs(mdp.reward).max(initial=0)
     return action_values(mdp, solve(mdp, gamma, tolerance=tolerance).values, gamma)
+
+
+def expected_return(
+    memory: Memory, policy: np.ndarray, starts: list[int], steps: int
+) -> float | None:
+    """The model's undiscounted return of an action for each row, by following its chances forward.
+
+    None if many episodes reach a pair that was never tried, or if it would take long.
+    """
+    outcomes, probability = live_outcomes(memory)
+    taken = outcomes["action"] == policy[outcomes["row"]]
+    outcomes, probability, rows = outcomes[taken], probability[taken], len(policy)
+    source, target = outcomes["row"].astype(np.intp), outcomes["next_row"].astype(np.intp)
+    reward = np.bincount(source, probability * outcomes["reward"], rows)
+    untried, onward = np.bincount(source, minlength=rows) == 0, probability * outcomes["continues"]
+    chances, total, lost = np.bincount(starts, minlength=rows) / len(starts), 0.0, 0.0
+    for step in range(steps):
+        total, lost = total + chances @ reward, lost + chances @ untried
+        if lost > MOSTLY_UNTRIED or step * (rows + 1000) > MAX_IMAGINED_OUTCOMES:
+            return None
+        chances = np.bincount(target, chances[source] * onward, rows)
+        if chances.sum() < 1e-9:
+            break
+    return float(total / (1 - lost))
 
 
 class LearnedModel:
