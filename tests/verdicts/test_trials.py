@@ -181,5 +181,5 @@ def test_a_neural_agent_is_set_beside_its_model_and_its_data(gain):
     found = dl.evaluate(agent, changed, 10)
     assert any("The model imagines" in each for each in found.cautions) == (gain < 0)
     assert -400 < found.imagined < -50
-    far = gym.wrappers.TransformObservation(changed, lambda seen: seen + [0, 0, 40], None)
+    far = gym.wrappers.TransformObservation(changed, lambda seen: np.add(seen, [0, 0, 40]), None)
     assert dl.evaluate(agent, far, 1).outside_data == 1
