@@ -12,10 +12,12 @@ import numpy as np
 from dynaloop.core import spaces, store
 from dynaloop.core.budget import Budget
 from dynaloop.core.contracts import NEVER, Episodes, Progress, no_progress
+from dynaloop.core.conventions import Conventions
 from dynaloop.core.driver import Driver, Quota
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.learning import Learning
 from dynaloop.core.logger import Logger
+from dynaloop.core.normalisers import world_observation_space
 from dynaloop.core.sb3 import StableBaselinesNames
 from dynaloop.core.settings import whole_number
 from dynaloop.core.signals import require_single_env
@@ -23,6 +25,10 @@ from dynaloop.core.signals import require_single_env
 SAVE_NAME = "agent.safetensors"  # in a folder
 SPACES = ("observation_space", "action_space")
 Arrays = Mapping[str, np.ndarray]
+
+
+def _spaces_of(env: gym.Env) -> tuple[gym.Space, gym.Space]:
+    return world_observation_space(env), env.action_space
 
 
 class BaseAgent(StableBaselinesNames, ABC):
@@ -46,7 +52,7 @@ class BaseAgent(StableBaselinesNames, ABC):
         super().__init__()
         if env is not None:
             require_single_env(env)
-            observation_space, action_space = env.observation_space, env.action_space
+            observation_space, action_space = _spaces_of(env)
         if observation_space is None or action_space is None:
             raise DynaloopError(
                 "The agent has no spaces. Pass env, or observation_space and action_space."
@@ -54,6 +60,7 @@ class BaseAgent(StableBaselinesNames, ABC):
         self.env, self.observation_space, self.action_space = env, observation_space, action_space
         self.seed = randbits(63) if seed is None else whole_number("seed", seed)
         self.logger = Logger(tensorboard_log)
+        self.conventions = Conventions(env, observation_space, action_space)
 
     @property
     @abstractmethod
@@ -171,6 +178,10 @@ class BaseAgent(StableBaselinesNames, ABC):
 
     def to_bytes(self, **more_header: Any) -> bytes:
         header, arrays = self._contents()
+        header |= self.conventions.to_header()
+        typed = spaces.describe(self.action_space, self.key_order_matters, dtypes=True)
+        if typed != self._describe(self.action_space):
+            header["typed_action_space"] = typed
         return store.pack(self.identity() | header | more_header, arrays)
 
     def save(self, path: store.PathLike) -> None:
@@ -191,16 +202,20 @@ class BaseAgent(StableBaselinesNames, ABC):
                 f"Give {', '.join(cls.part_names)} or tensorboard_log only."
             )
         saved: dict[str, Any] = {role: spaces.rebuild(header[role]) for role in SPACES}
+        if "typed_action_space" in header:
+            saved["action_space"] = spaces.rebuild(header["typed_action_space"])
         if env is not None:
             require_single_env(env)
-            for role in SPACES:
-                if cls._describe(space := getattr(env, role)) != header[role]:
+            Conventions.require_known_units(header, env)
+            for role, space in zip(SPACES, _spaces_of(env), strict=True):
+                if cls._describe(space) != header[role]:
                     raise DynaloopError(
                         f"The save is for the {role} {saved[role]}, but this environment has "
                         f"{space}. Load it with the environment it was trained in."
                     )
         agent = cls(env, seed=header["seed"], **saved, **(header["settings"] | arguments))
         agent._fill(header, arrays)
+        agent.conventions.adopt(header)
         return agent
 
     def become(self, header: Mapping[str, Any], arrays: Arrays) -> None:

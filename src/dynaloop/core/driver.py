@@ -4,12 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import gymnasium as gym
-
 from dynaloop.core.contracts import NEVER
+from dynaloop.core.conventions import Conventions
 from dynaloop.core.custody import bare_world, fingerprint, take_custody, time_limits
 from dynaloop.core.seeds import generator_state, reset_seed, restore_generator
-from dynaloop.core.signals import mask_reader
 
 SLICE_SECONDS = 0.02  # of steps between reports, so that Ctrl-C and progress are never far off
 
@@ -31,9 +29,10 @@ class Driver(ABC):
     Each reset is seeded from the step count, so a run can go on exactly from any episode's end.
     """
 
-    def __init__(self, env: gym.Env, seed: int) -> None:
-        self.env, self.seed = env, seed
-        self.read_mask = mask_reader(env)
+    def __init__(self, conventions: Conventions, seed: int) -> None:
+        assert conventions.env is not None and conventions.world is not None
+        self.env, self.world, self.seed = conventions.env, conventions.world, seed
+        self.masks = conventions.masks
         self.last_step: tuple[Any, ...] = ()  # the action, then what the env's step() returned
         self._left_as: list[Any] | None = None  # None when the episode's state is unknown
         self._has_reset = False
@@ -55,7 +54,12 @@ class Driver(ABC):
 
     def _reset_env(self, real_steps: int, seeded: bool = True) -> tuple[Any, dict[str, Any]]:
         self._has_reset = True
-        return self.env.reset(seed=reset_seed(self.seed, "world", real_steps) if seeded else None)
+        return self.world.reset(seed=reset_seed(self.seed, "world", real_steps) if seeded else None)
+
+    @property
+    def _mask_may_have_changed(self) -> bool:
+        """Between calls, the user may have changed what the env's `action_masks` says."""
+        return self.masks.has_method and bool(self.episode_length and self.last_step)
 
     @property
     def can_resume_exactly(self) -> bool:

@@ -1,12 +1,10 @@
-"""Reading what a Gymnasium environment sends: rewards and action masks."""
+"""Checking that an environment is a single one, and that its rewards are numbers."""
 
-from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from dynaloop.core.custody import layers
 from dynaloop.core.errors import DynaloopError
 
 MAX_REWARD = 1e100  # leaves room to sum and square returns without overflow
@@ -23,17 +21,6 @@ def checked_reward(reward: Any) -> float:
         f"The reward was {reward!r:.80}, and must be one finite number, of size at most "
         f"{MAX_REWARD:g} and not NaN. Correct the environment's step()."
     )
-
-
-def mask_reader(env: gym.Env) -> Callable[[Mapping[str, Any]], Any]:
-    """A function from `info` to the current action mask, or to None where there is none.
-
-    Gymnasium puts the mask in `info`; sb3-contrib's convention is an `action_masks` method.
-    """
-    for layer in layers(env):
-        if callable(method := getattr(layer, "action_masks", None)):
-            return lambda info: method()
-    return lambda info: info.get("action_mask")
 
 
 def require_single_env(env: Any) -> None:

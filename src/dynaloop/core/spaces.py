@@ -14,7 +14,7 @@ from dynaloop.core.errors import DynaloopError
 _MISFIT = (TypeError, ValueError, KeyError, IndexError, OverflowError)
 
 
-def _parts(space: gym.Space, keep_order: bool = False) -> dict[Any, gym.Space] | None:
+def subspaces(space: gym.Space, keep_order: bool = False) -> dict[Any, gym.Space] | None:
     """The subspaces of a Tuple or a Dict. Names are sorted, unless their order is to matter."""
     if isinstance(space, spaces.Dict):
         items = space.spaces.items()
@@ -23,20 +23,25 @@ def _parts(space: gym.Space, keep_order: bool = False) -> dict[Any, gym.Space] |
 
 
 def is_discrete(space: gym.Space) -> bool:
-    if (parts := _parts(space)) is not None:
+    if (parts := subspaces(space)) is not None:
         return all(map(is_discrete, parts.values()))
     return isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
 
 
-def describe(space: gym.Space, keep_order: bool = False) -> dict[str, Any]:
-    """A space as JSON. Spaces with the same elements have the same description."""
-    if (parts := _parts(space, keep_order)) is not None:
-        described = [[name, describe(part, keep_order)] for name, part in parts.items()]
+def describe(space: gym.Space, keep_order: bool = False, dtypes: bool = False) -> dict[str, Any]:
+    """A space as JSON. Without `dtypes`, spaces with the same elements are described alike."""
+    if (parts := subspaces(space, keep_order)) is not None:
+        described = [[name, describe(part, keep_order, dtypes)] for name, part in parts.items()]
         return {"type": "Dict" if isinstance(space, spaces.Dict) else "Tuple", "parts": described}
-    if isinstance(space, spaces.Discrete):
-        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
-    if isinstance(space, spaces.MultiDiscrete):
-        return {"type": "MultiDiscrete", "n": space.nvec.tolist(), "start": space.start.tolist()}
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        is_scalar = isinstance(space, spaces.Discrete)
+        sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        return {
+            "type": "Discrete" if is_scalar else "MultiDiscrete",
+            "n": sizes.tolist(),
+            "start": space.start.tolist(),
+            **({"dtype": np.dtype(space.dtype).name} if dtypes and space.dtype != np.int64 else {}),
+        }
     if isinstance(space, spaces.MultiBinary):
         return {"type": "MultiBinary", "shape": list(space.shape)}
     if isinstance(space, spaces.Box):  # bounds are text, since JSON has no infinity
@@ -52,10 +57,9 @@ def rebuild(description: Mapping[str, Any]) -> gym.Space:
             return spaces.Dict([(name, rebuild(part)) for name, part in description["parts"]])
         case "Tuple":
             return spaces.Tuple([rebuild(part) for _, part in description["parts"]])
-        case "Discrete":
-            return spaces.Discrete(description["n"], start=description["start"])
-        case "MultiDiscrete":
-            return spaces.MultiDiscrete(description["n"], start=description["start"])
+        case "Discrete" | "MultiDiscrete" as kind:
+            dtype = description.get("dtype", "int64")
+            return getattr(spaces, kind)(description["n"], start=description["start"], dtype=dtype)
         case "Box":
             low, high = np.array(description["bounds"], float).astype(description["dtype"])
             return spaces.Box(low, high, low.shape, description["dtype"])
@@ -78,8 +82,9 @@ class Codec:
             )
         self.space, self.role = space, role
         self.is_scalar = isinstance(space, spaces.Discrete)
-        self._parts = {name: Codec(part, role) for name, part in (_parts(space) or {}).items()}
+        self._parts = {name: Codec(part, role) for name, part in (subspaces(space) or {}).items()}
         self._starts: list[int] = []
+        self._narrow = np.dtype(space.dtype).type if space.dtype != np.int64 else None
         if isinstance(space, spaces.Discrete):
             self.radices, self._starts = [int(space.n)], [int(space.start)]
         elif isinstance(space, spaces.MultiDiscrete):
@@ -126,7 +131,7 @@ class Codec:
 
     def decode(self, key: int) -> Any:
         if self.is_scalar:
-            return key + self._starts[0]
+            return self._narrow(key + self._starts[0]) if self._narrow else key + self._starts[0]
         digits: list[int] = []
         for radix in reversed(self.radices):
             key, digit = divmod(key, radix)

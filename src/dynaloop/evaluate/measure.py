@@ -1,18 +1,22 @@
 """Measuring a policy in the world."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from dynaloop.core.agent import BaseAgent
 from dynaloop.core.budget import Budget
 from dynaloop.core.contracts import Learner, Progress, no_progress
 from dynaloop.core.custody import take_custody, time_limit
 from dynaloop.core.errors import DynaloopError
+from dynaloop.core.masks import ActionMasks
+from dynaloop.core.normalisers import Measuring
 from dynaloop.core.seeds import reset_seed
 from dynaloop.core.settings import whole_number
-from dynaloop.core.signals import checked_reward, mask_reader, require_single_env
+from dynaloop.core.signals import checked_reward, require_single_env
 from dynaloop.core.spaces import describe, is_discrete
 from dynaloop.evaluate.cautions import Witness
 from dynaloop.evaluate.intervals import Estimate, estimate
@@ -96,7 +100,12 @@ class Player:
         own_budget = getattr(policy, "budget", None)
         self._budget = budget or (own_budget if isinstance(own_budget, Budget) else Budget())
         self._witness = Witness(policy) if witnessed and isinstance(policy, Learner) else None
-        self._read_mask = mask_reader(env)
+        own = policy.conventions if isinstance(policy, BaseAgent) else None
+        obeys = own is None or own.masks.obey
+        masks = ActionMasks(env.observation_space, env.action_space, env, obeys)
+        self._read_mask = masks.of_step if own or isinstance(policy, Blind) else masks.as_given
+        self._measuring = Measuring(env, normalised=not (own and own.learned_in_world_units))
+        self._policy_units: Any = own.given_world_units if own else nullcontext
         self._episode: Any = self._episode_in_python
         if isinstance(env.observation_space, gym.spaces.Discrete) and (
             isinstance(policy, Blind) or getattr(policy, "policy_is_a_table", False)
@@ -112,7 +121,8 @@ class Player:
     def play(self) -> None:
         take_custody(self.env)
         seed = reset_seed(self.seed, "evaluation", len(self.returns))
-        total, length, terminated, truncated = self._episode(seed, self.limit)
+        with self._measuring.held(), self._policy_units():
+            total, length, terminated, truncated = self._episode(seed, self.limit)
         self.returns.append(total)
         self._lengths.append(length)
         if not terminated:
@@ -130,7 +140,7 @@ class Player:
             while length < limit and not (terminated or truncated):
                 if witness is not None:
                     witness.see(observation)
-                action = act(observation, self._read_mask(info))
+                action = act(observation, self._read_mask(observation, info))
                 observation, reward, terminated, truncated, info = env.step(action)
                 length += 1
                 total += checked_reward(reward)
@@ -172,7 +182,7 @@ def evaluate(
     """Measure a deterministic policy. It never trains, and charges an agent's `budget.evaluation`.
 
     Each episode has its own seed, made from `seed`, so two policies that are evaluated with the
-    same one meet the same starts.
+    same one meet the same starts. Returns are in the world's units, even under `NormalizeReward`.
 
     Args:
         agent: An agent, anything with Stable-Baselines3's `predict`, or a function from an

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from dynaloop.core.errors import DynaloopError
+from dynaloop.core.masks import Mask, flags
 from dynaloop.core.spaces import Codec
 
 MAX_CONSTANT_ACTIONS = 8
@@ -82,11 +83,11 @@ class Blind:
         self.space.seed(seed)
         self._codec: Codec | None = None
 
-    def __call__(self, observation: Any, action_masks: Any = None) -> Any:
+    def __call__(self, observation: Any, action_masks: Mask | None = None) -> Any:
         if action_masks is None:
             return self.space.sample() if self.action is None else deepcopy(self.action)
         codec = self._codec = self._codec or Codec(self.space, "action")
-        allowed = np.ravel(action_masks)
+        allowed = flags(action_masks)
         if self.action is not None and allowed[codec.encode(self.action)]:
             return deepcopy(self.action)
         choices = np.flatnonzero(allowed)

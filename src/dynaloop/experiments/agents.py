@@ -8,6 +8,7 @@ import gymnasium as gym
 
 from dynaloop.core.agent import SAVE_NAME
 from dynaloop.core.errors import unknown
+from dynaloop.core.normalisers import world_observation_space
 from dynaloop.core.spaces import is_discrete
 from dynaloop.core.store import PathLike, reading, unpack
 from dynaloop.experiments.store import stored_file
@@ -33,7 +34,11 @@ def agent_class(name: str, env: Any = None) -> Any:
     `env` is an environment, or that space itself.
     """
     name = name.lower().replace("+", "-plus")
-    observed = getattr(env, "observation_space", env)
+    observed = (
+        world_observation_space(env)
+        if isinstance(env, gym.Env)
+        else getattr(env, "observation_space", env)
+    )
     if name == RECOMMENDED and isinstance(observed, gym.Space) and not is_discrete(observed):
         name = "neural-dyna"
     if name not in _CLASSES:

@@ -15,7 +15,6 @@ from dynaloop.core.errors import DynaloopError
 from dynaloop.core.mdp import MDP
 from dynaloop.core.seeds import derive_seed
 from dynaloop.core.settings import whole_number
-from dynaloop.core.signals import checked_reward
 from dynaloop.core.spaces import Codec
 from dynaloop.tabular import kernels, saving, tables
 from dynaloop.tabular.beliefs import LearnedModel, expected_return, require_small
@@ -75,8 +74,10 @@ class TabularAgent(BaseAgent):
         self._step: Step = self._planner()
         self._budget = Budget()
         self._predictor = Predictor(self.memory, self.seed)
-        masks = self._settings.action_masks
-        self._driver = None if env is None else TabularDriver(env, self.memory, self.seed, masks)
+        conventions = self.conventions
+        if not self._settings.action_masks:
+            conventions.ignore_masks()
+        self._driver = None if env is None else TabularDriver(conventions, self.memory, self.seed)
 
     def _parameters(self, settings: TabularSettings) -> dict[str, Any]:
         parameters = settings.parameters()
@@ -159,16 +160,15 @@ class TabularAgent(BaseAgent):
             kernels.plan(memory.tables, memory.queue, min(left - done, _PLANNING_SLICE))
         return self
 
-    def _mask(self, mask: Any) -> Any:
-        return mask if self._settings.action_masks else None
-
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """The action to try next, exploration included. Report what happens to `observe`."""
-        memory = self.memory
+        memory, conventions = self.memory, self.conventions
+        key = memory.states.encode(observation := conventions.seen(observation))
         memory.reserve(1)
-        row = memory.enter(memory.states.encode(observation), self._mask(action_mask))
+        row = memory.enter(key, conventions.masks.of_loop(observation, action_mask))
         parts = memory.tables, memory.queue, memory.tree
-        return memory.actions.decode(self._step(*parts, 0, 0, 0.0, row, False, False, True))
+        action = self._step(*parts, 0, 0, 0.0, row, False, False, True)
+        return conventions.chosen(memory.actions.decode(action))
 
     def observe(
         self,
@@ -181,12 +181,16 @@ class TabularAgent(BaseAgent):
         next_action_mask: Any = None,
     ) -> None:
         """Learn from one real step."""
-        memory = self.memory
+        memory, read_mask = self.memory, self.conventions.masks.of_loop
+        observation, action, reward, next_observation = self.conventions.step(
+            observation, action, reward, next_observation, terminated or truncated
+        )
         key, next_key = memory.states.encode(observation), memory.states.encode(next_observation)
-        index, reward = memory.actions.encode(action), checked_reward(reward)
+        index = memory.actions.encode(action)
+        mask = None if terminated else read_mask(next_observation, next_action_mask, truncated)
         memory.reserve(1)
         row = memory.enter(key)
-        next_row = memory.enter(next_key, None if terminated else self._mask(next_action_mask))
+        next_row = memory.enter(next_key, mask)
         parts = memory.tables, memory.queue, memory.tree
         self._step(*parts, row, index, reward, next_row, bool(terminated), bool(truncated), False)
 
@@ -203,15 +207,13 @@ class TabularAgent(BaseAgent):
         With `deterministic`, an observation always gets the same greedy action; without it,
         the policy is epsilon-greedy.
         """
-        memory, masks = self.memory, self._mask(action_masks)
-        keys, choose = memory.states.encode_any(observation), self._predictor.choose
-        if isinstance(keys, int):
-            return memory.actions.decode(choose(keys, masks, deterministic)), state
-        if masks is None:
-            masks = [None] * len(keys)
-        elif len(masks) != len(keys):
-            raise DynaloopError("The batch needs one action mask for each observation. Give them.")
-        actions = [choose(key, mask, deterministic) for key, mask in zip(keys, masks, strict=True)]
+        memory, masks, choose = self.memory, self.conventions.masks, self._predictor.choose
+        observation = self.conventions.in_world_units(observation)
+        if isinstance(keys := memory.states.encode_any(observation), int):
+            mask = masks.given(observation, action_masks)
+            return memory.actions.decode(choose(keys, mask, deterministic)), state
+        batch = zip(keys, masks.given_batch(observation, action_masks, len(keys)), strict=True)
+        actions = [choose(key, mask, deterministic) for key, mask in batch]
         return memory.actions.decode_batch(actions), state
 
     @property
@@ -244,7 +246,12 @@ class TabularAgent(BaseAgent):
 
     def greedy_policy(self) -> np.ndarray:
         """For each row of `q_table`, the column of the action that `predict` would choose."""
-        return self._predictor.choose_everywhere(self._all_rows("The policy", "predict()"))
+        policy = self._predictor.choose_everywhere(self._all_rows("The policy", "predict()"))
+        if (masks := self.conventions.masks).in_observation:  # it binds in unseen states too
+            for key in range(len(policy)):
+                if mask := masks.given(self.memory.states.decode(key), None, last=True):
+                    policy[key] = self._predictor.choose(key, mask, True)
+        return policy
 
     def policy_summary(self) -> tuple[list[int], np.ndarray, np.ndarray]:
         """Each state that it has acted in, by number, with its value and its greedy action."""

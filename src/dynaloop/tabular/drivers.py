@@ -7,10 +7,9 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-import gymnasium as gym
-
 from dynaloop.core.compiled import undispatched
 from dynaloop.core.contracts import NEVER
+from dynaloop.core.conventions import Conventions
 from dynaloop.core.custody import take_custody, time_limit, time_limits
 from dynaloop.core.driver import SLICE_SECONDS, Driver, Quota
 from dynaloop.core.signals import checked_reward
@@ -26,16 +25,14 @@ Step = Callable[..., int]
 
 
 class TabularDriver(Driver):
-    def __init__(self, env: gym.Env, memory: Memory, seed: int, use_masks: bool) -> None:
-        super().__init__(env, seed)
+    def __init__(self, conventions: Conventions, memory: Memory, seed: int) -> None:
+        super().__init__(conventions, seed)
         self.memory = memory
-        if not use_masks:
-            self.read_mask = lambda info: None
         self.row = 0  # where the agent is; 0 between episodes
         self._fast_step: Step | None = None
         self._since_pause = 0  # steps since a slice last ended with an episode
         # A built-in world is seeded once: its random numbers are part of its saved state.
-        self._seeds_each_reset = not isinstance(env.unwrapped, TableEnv)
+        self._seeds_each_reset = not isinstance(self.env.unwrapped, TableEnv)
 
     @property
     def episode_length(self) -> int:
@@ -56,12 +53,15 @@ class TabularDriver(Driver):
         if world is not None and world.mdp[:2] != (memory.states.size, memory.actions.size):
             world = None  # its spaces were redeclared, and only the Python driver checks them
         size = max(1, 200_000 // self._work_per_step()) if world else 1
+        first = memory.count("real")
         while (done := memory.count("real")) < quota.step and (
             memory.count("episodes") < quota.episode
         ):
             undisturbed, self._left_as = self._left_as == self._fingerprint(), None
             if not undisturbed:
                 self._start_afresh()
+            elif done == first and self._mask_may_have_changed:
+                self._enter(self.last_step[1], self.last_step[5])
             began, until = perf_counter(), min(done + size, quota.step)
             if world is not None:
                 self._run_compiled(world, until, quota.episode)
@@ -86,7 +86,11 @@ class TabularDriver(Driver):
 
     def _reset(self, real_steps: int, seeded: bool) -> int:
         observation, info = self._reset_env(real_steps, seeded)
-        return self.memory.enter(self.memory.states.encode(observation), self.read_mask(info))
+        return self._enter(observation, info)
+
+    def _enter(self, observation: Any, info: dict[str, Any]) -> int:
+        key = self.memory.states.encode(observation)
+        return self.memory.enter(key, self.masks.of_step(observation, info))
 
     def _run_compiled(self, world: TableEnv, last_step: int, last_episode: int) -> None:
         memory, limit = self.memory, time_limit(self.env) or NEVER
@@ -122,7 +126,7 @@ class TabularDriver(Driver):
         if step is kernels.observe_then_act:
             like = (t, queue, tree, 0, 0, 0.0, 0, False, False, False)
             step = self._fast_step = self._fast_step or undispatched(step, *like)
-        env_step, read_mask, enter = self.env.step, self.read_mask, memory.enter
+        env_step, read_mask, enter = self.world.step, self.masks.of_step, memory.enter
         encode, decode = memory.states.encode, memory.actions.decode
         real, episodes = memory.count("real"), memory.count("episodes")
         last_step, row, action = real + steps, self.row, -1
@@ -137,8 +141,8 @@ class TabularDriver(Driver):
                 observation, reward, terminated, truncated, info = answer = env_step(chosen)
                 real += 1
                 reward, terminated = checked_reward(reward), bool(terminated)
-                next_row = enter(encode(observation), None if terminated else read_mask(info))
-                ends = terminated or bool(truncated)
+                key, ends = encode(observation), terminated or bool(truncated)
+                next_row = enter(key, None if terminated else read_mask(observation, info, ends))
                 then_act = not ends and real < last_step
                 action = step(
                     t, queue, tree, row, action, reward, next_row, terminated, ends, then_act

@@ -1,12 +1,12 @@
 """The tables from Python's side: their size, and which row belongs to which observation."""
 
 from collections.abc import Mapping
-from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from dynaloop.core.errors import DynaloopError
+from dynaloop.core.masks import Mask, flags
 from dynaloop.core.mdp import MDP
 from dynaloop.core.spaces import Codec
 from dynaloop.tabular import kernels, tables
@@ -34,7 +34,7 @@ class Memory:
         # From a state's key to its row. Compiled worlds need the array.
         dense = states.is_scalar and states.size <= MAX_DENSE_STATES
         self.rows: Any = np.zeros(states.size, np.uint32) if dense else {}
-        self._masks_seen: dict[int, bytes] = {}
+        self._masks_seen: dict[int, Mask] = {}
         self.set_parameters(parameters)
 
     def count(self, name: str) -> Any:
@@ -89,7 +89,7 @@ class Memory:
         rows[list(self.rows)] = list(self.rows.values())
         return rows
 
-    def enter(self, key: int, mask: Any = None) -> int:
+    def enter(self, key: int, mask: Mask | None = None) -> int:
         """The row for a state, which is added if new, with its action mask noted."""
         row = self.find(key)
         if not row:
@@ -99,26 +99,13 @@ class Memory:
             finally:  # Ctrl-C lands as a kernel returns, and must not leave a row with no key
                 if self.count("states") > row:
                     self.rows[key] = row
-        if mask is not None:
-            # A mask seldom differs from the last in that state, and comparing bytes is quick.
-            spelling = mask.tobytes() if type(mask) is np.ndarray else b""
-            if not spelling or self._masks_seen.get(row) != spelling:
-                kernels.set_blocked(self.tables, row, self.blocked_by(mask))
-                self._masks_seen[row] = spelling
+        if mask is not None and self._masks_seen.get(row) != mask:  # it seldom changes
+            kernels.set_blocked(self.tables, row, self.blocked_by(mask))
+            self._masks_seen[row] = mask
         return row
 
-    def blocked_by(self, mask: Any) -> np.ndarray:
-        """Which actions a mask forbids. Masks are often int8, which would index, not mask."""
-        if isinstance(mask, tuple) and len(mask) and np.ndim(mask[0]):  # one for each dimension
-            mask = reduce(np.multiply.outer, mask)
-        blocked = np.ravel(mask) == 0
-        if len(blocked) != self.actions.size or blocked.all():
-            raise DynaloopError(
-                f"The action mask {mask!r:.100} must have one entry for each of the "
-                f"{self.actions.size} actions, and allow at least one. "
-                "Correct the mask, or set action_masks=False."
-            )
-        return blocked
+    def blocked_by(self, mask: Mask) -> np.ndarray:
+        return ~flags(mask)
 
     def adopt(self, mdp: MDP) -> None:
         """Take a given model in place of a learned one. State `key` gets row `key + 1`."""

@@ -1,5 +1,6 @@
 """Choosing real actions in NumPy, so that acting never waits for a device."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from dynaloop.control.neural.learner import Learner
 from dynaloop.control.neural.network import Layers
 from dynaloop.control.neural.policy import preference
 from dynaloop.control.neural.state import Policy
-from dynaloop.core.errors import DynaloopError
+from dynaloop.core.masks import Mask, flags
 
 FIRST_NOISE = 0.7  # before the first round, actions are noise of this size
 MOST_NOISE = 1.5
@@ -24,7 +25,11 @@ class Actor:
         self._layers: Layers = []
 
     def choose(
-        self, policy: Policy | None, rows: np.ndarray, noise: np.ndarray | None, masks: Any
+        self,
+        policy: Policy | None,
+        rows: np.ndarray,
+        noise: np.ndarray | None,
+        masks: Sequence[Mask | None],
     ) -> np.ndarray:
         """An action for each row. Without a policy it is the middle one, or the first."""
         design = self.design
@@ -41,25 +46,20 @@ class Actor:
         if noise is not None:
             chance = np.exp(preferred - preferred.max(axis=1, keepdims=True))
             preferred = chance / chance.sum(axis=1, keepdims=True) + 3 * noise
-        if masks is not None:
-            masks = np.atleast_2d(masks)
-            if masks.shape != preferred.shape or not masks.any(axis=1).all():
-                raise DynaloopError(
-                    f"Cannot use the action mask {masks!r:.80}. Give {design.actions} flags for "
-                    "each observation, at least one of them true."
-                )
-            preferred = np.where(masks, preferred, -np.inf)
+        for row, mask in enumerate(masks):
+            if mask is not None:  # even a policy that gives NaN or minus infinity obeys it
+                preferred[row] = np.where(flags(mask), np.nan_to_num(preferred[row]), -np.inf)
         return self.actions.to_world(preferred)
 
-    def explore(self, learner: Learner, state: np.ndarray, noise: Noise, mask: Any) -> Any:
+    def explore(self, learner: Learner, state: np.ndarray, noise: Noise, mask: Mask | None) -> Any:
         """The action to try next while learning."""
         known, size = learner.knowledge, learner.settings.exploration_noise
         if known is None:
-            return self.choose(None, state[None], FIRST_NOISE * noise.advance(), mask)[0]
+            return self.choose(None, state[None], FIRST_NOISE * noise.advance(), [mask])[0]
         size *= noise.level
         if learner.curious:
             size = FIRST_NOISE
         elif learner.settings.curiosity != "never" and not known.units.ran_away:
             factor = noise.restlessness(state, known.units.extent, learner.experience.count)
             size = min(size * factor, MOST_NOISE)
-        return self.choose(known.behaviour, state[None], size * noise.advance(), mask)[0]
+        return self.choose(known.behaviour, state[None], size * noise.advance(), [mask])[0]

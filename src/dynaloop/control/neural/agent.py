@@ -24,9 +24,9 @@ from dynaloop.core.budget import Budget
 from dynaloop.core.contracts import Episodes, Progress, no_progress
 from dynaloop.core.driver import Quota
 from dynaloop.core.errors import DynaloopError
+from dynaloop.core.masks import Mask
 from dynaloop.core.seeds import derive_seed
 from dynaloop.core.settings import whole_number
-from dynaloop.core.signals import checked_reward
 from dynaloop.data.transitions import Transitions, finite_array
 
 MAX_IMAGINED_STEPS = 10_000
@@ -78,7 +78,9 @@ class NeuralDyna(BaseAgent):
         self.noise = Noise(spaces[0].size, spaces[1].size, derive_seed(self.seed, "exploration"))
         self._explorer, self._predictor = Actor(self.learner), Actor(self.learner)
         self._predict_rng = np.random.default_rng(derive_seed(self.seed, "predict"))
-        self._driver = None if env is None else NeuralDriver(env, self.learner, self.seed)
+        self._driver = (
+            None if env is None else NeuralDriver(self.conventions, self.learner, self.seed)
+        )
 
     def __repr__(self) -> str:
         changed = self.settings.model_dump(exclude_defaults=True)
@@ -166,14 +168,17 @@ class NeuralDyna(BaseAgent):
                     driver.run(min(room, quota.step - agent.budget.real), agent._explore)
                     report()
 
-    def _explore(self, state: np.ndarray, mask: Any) -> Any:
+    def _explore(self, state: np.ndarray, mask: Mask | None) -> Any:
         if self.learner.experience.between_episodes:
             self.noise.new_episode()
         return self._explorer.explore(self.learner, state, self.noise, mask)
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """The action to try next, exploration included. Report what happens to `observe`."""
-        return self._explore(self.learner.observations.flat(observation), action_mask)
+        conventions = self.conventions
+        state = self.learner.observations.flat(observation := conventions.seen(observation))
+        mask = conventions.masks.of_loop(observation, action_mask)
+        return conventions.chosen(self._explore(state, mask))
 
     def observe(
         self,
@@ -193,7 +198,10 @@ class NeuralDyna(BaseAgent):
         knows no masks, so `next_action_mask` only lets one loop serve both engines.
         """
         learner, flat = self.learner, self.learner.observations.flat
-        step = flat(observation), learner.actions.from_world(action), checked_reward(reward)
+        observation, action, reward, next_observation = self.conventions.step(
+            observation, action, reward, next_observation, terminated or truncated
+        )
+        step = flat(observation), learner.actions.from_world(action), reward
         learner.experience.add(*step, flat(next_observation), bool(terminated), bool(truncated))
         learner.budget.real += 1
         if learn and not learner.steps_until_round():
@@ -251,13 +259,18 @@ class NeuralDyna(BaseAgent):
 
         Without `deterministic`, noise of the size `exploration_noise` is added.
         """
-        learner, noise = self.learner, None
+        learner, noise, reader = self.learner, None, self.conventions.masks
+        observation = self.conventions.in_world_units(observation)
         rows, batched = learner.observations.rows(observation)
+        if batched:
+            masks = reader.given_batch(observation, action_masks, len(rows))
+        else:
+            masks = [reader.given(observation, action_masks)]
         if not deterministic:
             shape = len(rows), learner.actions.size
             noise = self._predict_rng.normal(0, self.settings.exploration_noise, shape)
         known = learner.newest_knowledge()
-        actions = self._predictor.choose(known.policy if known else None, rows, noise, action_masks)
+        actions = self._predictor.choose(known.policy if known else None, rows, noise, masks)
         return actions if batched else actions[0], state
 
     def familiarity(self) -> Callable[[Any], bool]:
@@ -275,7 +288,7 @@ class NeuralDyna(BaseAgent):
         if known is None or self.learner.missing or steps > MAX_IMAGINED_STEPS:
             return None
         return self.model.mean_return(
-            lambda rows: self._predictor.choose(known.policy, rows, None, None),
+            lambda rows: self._predictor.choose(known.policy, rows, None, ()),
             np.array([self.learner.observations.flat(start) for start in starts]),
             steps,
         )

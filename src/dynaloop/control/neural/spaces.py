@@ -135,7 +135,7 @@ class Actions:
         """The world's action for each row."""
         space = self.space
         if self.discrete:
-            return rows.argmax(-1) + space.start
+            return (rows.argmax(-1) + int(space.start)).astype(space.dtype)
         actions = (self.centre + self.spread * rows).astype(space.dtype).reshape(-1, *space.shape)
         # Rounding can put an action just outside its bounds.
         return np.minimum(np.maximum(actions, space.low), space.high)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from dynaloop.core.errors import DynaloopError
+from dynaloop.core.normalisers import world_observation_space
 from dynaloop.core.settings import Settings
 from dynaloop.experiments.contest import Contest
 from dynaloop.experiments.logs.goal_file import GoalFile
@@ -107,7 +108,7 @@ class _Planner:
     @staticmethod
     def _closed_env(described: str) -> Any:
         with make_env(*json.loads(described)) as env:
-            return env.observation_space
+            return world_observation_space(env)
 
     def variants(self, values: dict[str, Any], point: dict[str, Any]) -> Iterator[Variant]:
         recipe = build_recipe(values, {})

@@ -105,11 +105,12 @@ def _portable(source: Any, baseline: bool) -> portable.Portable:
                 "This cannot be exported. Give a dynaloop agent or the result of improve; "
                 "only a continuous controller has a baseline."
             )
-        if hasattr(source, "greedy_policy"):
-            return portable.of_tabular(source)
-        from dynaloop.outputs.export.neural import of_neural
+        with source.conventions.given_world_units():
+            if hasattr(source, "greedy_policy"):
+                return portable.of_tabular(source)
+            from dynaloop.outputs.export.neural import of_neural
 
-        return of_neural(source)
+            return of_neural(source)
     with opened(source, "policy.json", "improve` or `dynaloop train") as stored:
         if stored["kind"] == "continuous":
             return portable.of_controller(
