@@ -1,18 +1,23 @@
 """A finite Markov decision process as sparse arrays: a known world, or a learned model of one."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dynaloop.core.compiled import kernel
 from dynaloop.core.errors import DynaloopError
+from dynaloop.core.settings import whole_number
 from dynaloop.core.signals import MAX_REWARD
+
+SLACK = 1e-6  # by which probabilities may miss a sum of 1
 
 
 class MDP(NamedTuple):
     """Pair `p = state * n_actions + action` has the outcomes `offsets[p]:offsets[p + 1]`.
 
-    A pair with no outcomes is not available. Build one with `from_outcomes`, which checks it.
+    A pair with no outcomes is not available. Build one with `from_outcomes`.
     """
 
     n_states: int
@@ -43,6 +48,7 @@ class MDP(NamedTuple):
 
         `start` is the start state, or a probability for every state.
         """
+        n_states, n_actions = _sizes(n_states, n_actions)
         given = np.broadcast_arrays(state, action, next_state, probability, reward, terminated)
         states, actions, nexts, probabilities, rewards, ends = (np.ravel(c) for c in given)
         _check_indices("state", states, n_states)
@@ -57,44 +63,43 @@ class MDP(NamedTuple):
             _check_indices("start", np.ravel(start), n_states)
             start = np.arange(n_states) == start
         start = np.asarray(start, np.float64)
-        return cls(
-            int(n_states),
-            int(n_actions),
-            offsets,
-            nexts[order].astype(np.uint32),
-            probabilities[order].astype(np.float64),
-            rewards[order].astype(np.float64),
-            ends[order].astype(np.bool_),
-            np.flatnonzero(start).astype(np.uint32),
-            start[start != 0],
-        ).checked()
+        starts = np.flatnonzero(start)
+        chances, rewards = np.asarray(probabilities, float), np.asarray(rewards, float)
+        columns = (column[order] for column in (nexts, chances, rewards, ends))
+        return cls._make((n_states, n_actions, offsets, *columns, starts, start[starts])).checked()
 
     def checked(self) -> "MDP":
-        """Itself, if it is a proper MDP whose indices compiled code can safely follow."""
-        columns = (self.next_state, self.probability, self.reward, self.terminated)
+        """The same in the types that compiled code takes, if it is a proper MDP."""
+        n_states, n_actions = _sizes(self.n_states, self.n_actions)
+        offsets, *columns, starts, chances = arrays = [np.asarray(each) for each in self[2:]]
         if (
-            len(self.offsets) != self.n_states * self.n_actions + 1
-            or self.offsets[0] != 0
-            or (self.offsets[1:] < self.offsets[:-1]).any()
-            or {len(column) for column in columns} != {self.offsets[-1]}
-            or len(self.start_states) != len(self.start_probability)
+            any(each.ndim != 1 or each.dtype.kind not in "biuf" for each in arrays)
+            or offsets.dtype.kind not in "iu"
+            or len(offsets) != n_states * n_actions + 1
+            or offsets[0] != 0
+            or (offsets[1:] < offsets[:-1]).any()
+            or {len(column) for column in columns} != {offsets[-1]}
+            or len(starts) != len(chances)
         ):
             raise DynaloopError("The MDP's arrays do not fit together. Use MDP.from_outcomes().")
-        _check_indices("next_state", self.next_state, self.n_states)
-        _check_indices("start", self.start_states, self.n_states)
-        if not (np.abs(self.reward) <= MAX_REWARD).all():
+        _check_indices("next_state", columns[0], n_states)
+        _check_indices("start", starts, n_states)
+        types = ("u4", "u4", "f8", "f8", "?", "u4", "f8")
+        mdp = MDP(
+            n_states, n_actions, *map(partial(np.require, requirements="CAWE"), arrays, types)
+        )
+        if not -MAX_REWARD <= mdp.reward.min(initial=0) <= mdp.reward.max(initial=0) <= MAX_REWARD:
             raise DynaloopError("The MDP has a reward that is not finite. Correct it.")
-        totals = np.add.reduceat(self.probability, self.offsets[:-1][self.available.ravel()])
-        if (
-            not np.allclose(np.append(totals, self.start_probability.sum()), 1, rtol=0, atol=1e-6)
-            or (self.probability < 0).any()
-            or (self.start_probability < 0).any()
+        if not (
+            _are_distributions(mdp.offsets, mdp.probability)
+            and abs(mdp.start_probability.sum() - 1) <= SLACK
+            and mdp.start_probability.min() >= 0
         ):
             raise DynaloopError(
                 "The MDP has probabilities that are negative or do not sum to 1. "
                 "Normalise those of each state and action, and those of the start."
             )
-        return self
+        return mdp
 
     @property
     def available(self) -> np.ndarray:
@@ -108,6 +113,23 @@ class MDP(NamedTuple):
     def start_value(self, values: np.ndarray) -> float:
         """The mean of state values over the start distribution."""
         return float(values[self.start_states] @ self.start_probability)
+
+
+def _sizes(n_states: Any, n_actions: Any) -> tuple[int, int]:
+    return whole_number("n_states", n_states, 1), whole_number("n_actions", n_actions, 1)
+
+
+@kernel
+def _are_distributions(offsets: np.ndarray, probability: np.ndarray) -> bool:
+    index, proper = np.uint64(0), True
+    for end in offsets:
+        total = 0.0 if index < end else 1.0
+        while index < end:
+            proper &= probability[index] >= 0
+            total += probability[index]
+            index += np.uint64(1)
+        proper &= abs(total - 1) <= SLACK
+    return proper
 
 
 def _check_indices(name: str, indices: np.ndarray, limit: Any) -> None:

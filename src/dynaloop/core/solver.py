@@ -11,6 +11,8 @@ from dynaloop.core.mdp import MDP
 from dynaloop.core.settings import whole_number
 
 PATIENCE = 2000
+GUESSING_SWEEPS = 64
+SLOWEST_ENDING = 0.99  # the chance of going on, past which sweeps are too slow with gamma 1
 
 
 class Solution(NamedTuple):
@@ -30,13 +32,20 @@ def _check_gamma(gamma: float) -> float:
 def solve(
     mdp: MDP, gamma: float, *, tolerance: float = 1e-9, horizon: int | None = None
 ) -> Solution:
-    """Modified policy iteration, until no value can be further than `tolerance` from the optimum.
+    """The best policy, and values that are within `tolerance` of the optimum.
 
-    With gamma 1 there is no such bound, and it stops when no value moves by `tolerance`.
+    With gamma 1 a value is the limit of the discounted ones, so a free loop is worth 0, and a state
+    that cannot avoid losing for ever has minus infinity. It is an error if that is a start state,
+    or if any state can earn for ever.
+
     With a `horizon`, the values are those of an episode cut after that many steps, and the policy
     is the one for its first step.
     """
-    gamma, (pairs, greedy) = _check_gamma(gamma), bellman.prepare(mdp)
+    return _solve(mdp.checked(), _check_gamma(gamma), tolerance, horizon)
+
+
+def _solve(mdp: MDP, gamma: float, tolerance: float, horizon: int | None) -> Solution:
+    pairs, greedy = bellman.prepare(mdp)
     values, spare = np.zeros(mdp.n_states), np.empty(mdp.n_states)
     if horizon is not None:
         for _ in range(whole_number("horizon", horizon, least=1)):
@@ -44,18 +53,66 @@ def solve(
             values, spare = spare, values
         return Solution(values, greedy.policy, horizon)
 
+    # A chance of ending at every step does what a discount does.
+    shrink = gamma if gamma < 1 else np.bincount(mdp.pairs(), pairs.chance).max(initial=0)
+    if gamma < 1 or shrink <= SLOWEST_ENDING:
+        solution = _modified_policy_iteration(mdp, pairs, greedy, gamma, shrink, tolerance)
+    else:
+        solution = _value_iteration(mdp, pairs, greedy, tolerance)
+    if solution is not None:
+        return solution
+    from dynaloop.core.undiscounted import policy_iteration  # SciPy is slow to import
+
+    return Solution(*policy_iteration(mdp, gamma, greedy.policy))
+
+
+def _value_iteration(
+    mdp: MDP, pairs: bellman.Rows, greedy: bellman.Greedy, tolerance: float
+) -> Solution | None:
+    """With gamma 1. None once the policy rests, if the values are not yet provably right.
+
+    Where every step but the last costs something, values bound the steps left, and so the error.
+    Elsewhere this only guesses a policy, for far less than rounds of policy iteration would cost.
+    """
+    cost = -pairs.reward[mdp.pairs()[~mdp.terminated]].max()
+    prize, gamma = pairs.reward.max(initial=0), 1.0 if cost > 0 else 1 - 1e-6
+    values, states, earlier = np.zeros(mdp.n_states), np.arange(mdp.n_states), None
+    for sweeps in range(1, mdp.n_states + 2 * GUESSING_SWEEPS):
+        fall, rise, _ = bellman.improve(pairs, greedy, gamma, np.inf, values, values)
+        if (residual := max(fall, rise)) < min(cost / 2, tolerance):
+            steps = 2 * (prize - values.min()) / cost + 4
+            if (residual + 1e-15 * abs(values).max()) * steps <= tolerance:
+                return Solution(values, greedy.policy, sweeps)
+        if sweeps % GUESSING_SWEEPS == 1:
+            q = action_values(mdp, values, gamma)
+            chosen = q[states, greedy.policy]
+            if earlier is not None and np.allclose(q[states, earlier], chosen, 1e-12, 0):
+                break
+            earlier = greedy.policy.copy()
+    return None
+
+
+def _modified_policy_iteration(
+    mdp: MDP,
+    pairs: bellman.Rows,
+    greedy: bellman.Greedy,
+    gamma: float,
+    shrink: float,
+    tolerance: float,
+) -> Solution | None:
+    """Each sweep multiplies the error by at most `shrink`. None if that proves too slow."""
+    values, spare = np.zeros(mdp.n_states), np.empty(mdp.n_states)
     # Where nothing ever ends, the spread of the changes bounds the error (MacQueen, 1966) and
     # falls far faster than their size. Otherwise sweeping in place is quicker.
     firsts = mdp.offsets[:: mdp.n_actions]
     endless = bool(gamma < 1 and not mdp.terminated.any() and (firsts[1:] > firsts[:-1]).all())
-    reach, drift = gamma / (1 - gamma) if gamma < 1 else 1.0, 0.0
+    reach, drift = shrink / (1 - shrink), 0.0
     if not endless:
         spare, drift = values, np.inf
-        if gamma < 1:  # starting below the optimum guarantees convergence
-            values += mdp.reward.min(initial=0) / (1 - gamma)
+        values += mdp.reward.min(initial=0) / (1 - shrink)  # from below, it is sure to converge
 
     rounds = int(np.clip(1e7 // (len(mdp.next_state) + 1), 15, 300))  # short enough for Ctrl-C
-    # News crosses any MDP within one sweep for each state, so a longer stall means no limit.
+    # News crosses any MDP within one sweep for each state, so waiting longer cannot help.
     iteration, to_beat, progressed_at = 0, np.inf, 0
     while iteration - progressed_at < mdp.n_states + PATIENCE:
         iteration += 1
@@ -67,23 +124,20 @@ def solve(
             values += reach * (rise - fall) / 2 if endless else 0
             return Solution(values, greedy.policy, iteration)
         if residual < to_beat:
-            to_beat, progressed_at = 0.999 * residual, iteration
-        if gamma < 1:
-            # A policy is worth following closely only once few of its actions still change.
-            closeness = min((switches / mdp.n_states) ** 0.3, 0.5)
-            enough = max(residual * closeness, tolerance / reach, rounding)
-            before = spare.copy() if endless else spare
-            bellman.follow(greedy.rows, gamma, values, spare, endless, rounds, enough)
-            drift += gamma * float(np.ptp(values - before)) if endless else 0
-    raise DynaloopError(
-        f"The values did not settle with gamma {gamma}: some episodes seem never to end. "
-        "Use a smaller gamma, or give a horizon."
-    )
+            to_beat, progressed_at = residual / 2, iteration
+        # A policy is worth following closely only once few of its actions still change.
+        closeness = min((switches / mdp.n_states) ** 0.3, 0.5)
+        enough = max(residual * closeness, tolerance / reach, rounding)
+        before = spare.copy() if endless else spare
+        bellman.follow(greedy.rows, gamma, values, spare, endless, rounds, enough)
+        drift += gamma * float(np.ptp(values - before)) if endless else 0
+    return None
 
 
 def action_values(mdp: MDP, values: np.ndarray, gamma: float) -> np.ndarray:
     """Q from V, as states by actions. It is minus infinity where an action is not available."""
-    returns = mdp.probability * (mdp.reward + gamma * values[mdp.next_state] * ~mdp.terminated)
+    beyond = np.where(mdp.terminated, 0, values[mdp.next_state])
+    returns = mdp.probability * (mdp.reward + gamma * beyond)
     q = np.bincount(mdp.pairs(), returns, mdp.n_states * mdp.n_actions)
     return np.where(mdp.available, q.reshape(mdp.n_states, mdp.n_actions), -np.inf)
 
@@ -97,7 +151,7 @@ def policy_values(
     horizon: int | None = None,
 ) -> np.ndarray:
     """Each state's value under `policy`: an action for each state, or states by probabilities."""
-    chances = np.asarray(policy)
+    mdp, chances = mdp.checked(), np.asarray(policy)
     if chances.ndim == 1:
         chances = chances[:, None] == np.arange(mdp.n_actions)
     available = mdp.available
@@ -121,4 +175,4 @@ def policy_values(
         reward=mdp.reward[taken],
         terminated=mdp.terminated[taken],
     )
-    return solve(followed, gamma, tolerance=tolerance, horizon=horizon).values
+    return _solve(followed, _check_gamma(gamma), tolerance, horizon).values

@@ -3,7 +3,9 @@
 Both are handed the true model. An update is one state's, over all of its actions.
 """
 
+from collections.abc import Iterator
 from dataclasses import asdict
+from itertools import count
 from typing import Any, cast
 
 import numpy as np
@@ -11,10 +13,11 @@ from pydantic import Field
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
+from dynaloop.core import bellman
 from dynaloop.core.contracts import Progress
 from dynaloop.core.mdp import MDP
 from dynaloop.core.settings import Seed, Settings
-from dynaloop.core.solver import policy_values, solve
+from dynaloop.core.solver import Solution, policy_values, solve
 from dynaloop.evaluate.intervals import estimate
 from dynaloop.experiments.checkpoints import run_jobs_once
 from dynaloop.experiments.result import Result
@@ -57,6 +60,16 @@ def _reachable_part(mdp: MDP) -> tuple[np.ndarray, MDP]:
     )
 
 
+def _value_iteration(mdp: MDP) -> Iterator[Solution]:
+    """The result of each sweep in place, until no value moves by `VALUE_TOLERANCE`."""
+    (pairs, greedy), values = bellman.prepare(mdp), np.zeros(mdp.n_states)
+    for sweeps in count(1):
+        fall, rise, _ = bellman.improve(pairs, greedy, 1.0, np.inf, values, values)
+        yield Solution(values.copy(), greedy.policy.copy(), sweeps)
+        if max(fall, rise) <= VALUE_TOLERANCE:
+            return
+
+
 def check(recipe: Recipe) -> Racetrack:
     """The track, if `env_args` make one."""
     return cast(Racetrack, make_env("dynaloop/Racetrack-v0", recipe.env_args).unwrapped)
@@ -65,8 +78,7 @@ def check(recipe: Recipe) -> Racetrack:
 def run(recipe: Recipe, progress: Progress) -> Result:
     track = check(recipe)
     states, mdp = _reachable_part(track.mdp)
-    converged = solve(mdp, 1, tolerance=VALUE_TOLERANCE)
-    fewest = -mdp.start_value(converged.values)
+    fewest = -mdp.start_value(solve(mdp, 1).values)
 
     def steps_to_finish(policy: np.ndarray) -> float:
         # The horizon keeps a policy that never finishes finite, and is too long to flatter it.
@@ -89,8 +101,8 @@ def run(recipe: Recipe, progress: Progress) -> Result:
     visits, episodes, lengths = zip(
         *run_jobs_once(race, range(recipe.seeds), progress, recipe.threads), strict=True
     )
-    looser = (solve(mdp, 1, tolerance=t) for t in np.geomspace(2, VALUE_TOLERANCE, 60))
-    early = next((solution for solution in looser if near_optimal(solution.policy)), converged)
+    *sweeps, converged = _value_iteration(mdp)
+    early = next((solution for solution in sweeps if near_optimal(solution.policy)), converged)
     by_cell = np.zeros(track.grid.shape)
     np.add.at(by_cell, tuple(track.cell_of(states).T), np.mean(visits, axis=0))
     summary = {
