@@ -16,12 +16,14 @@ from dynaloop.core.compiled import (
 )
 from dynaloop.core.contracts import NEVER
 from dynaloop.core.custody import bare_world, take_custody
+from dynaloop.core.errors import DynaloopError
 from dynaloop.core.mdp import MDP
 from dynaloop.core.spaces import Codec
 
 POSITION = np.dtype(
     [("state", "i8"), ("steps", "i8"), ("changes_at", "i8"), ("random", "u8")], align=True
 )
+_INDICES = ("offsets", "next_state", "start_states")
 
 
 @inlined
@@ -46,6 +48,8 @@ def take_step(mdp: MDP, position: Record, action: int) -> tuple[float, bool]:
     """Move, and return the reward and whether the episode terminated."""
     pair = position.state * mdp.n_actions + action
     first, end = signed(mdp.offsets[pair]), signed(mdp.offsets[pair + 1])
+    if first == end:  # the table was replaced in mid-episode, and this state is now a dead end
+        return 0.0, True
     outcome = _draw(position, mdp.probability, first, end)
     position.state = mdp.next_state[outcome]
     position.steps += 1
@@ -62,22 +66,64 @@ def _reset(mdp: MDP, position: np.ndarray, seed: int) -> int:
 
 @kernel
 def _step(mdp: MDP, position: np.ndarray, action: int) -> tuple[int, float, bool]:
+    """The state is -1 if the action is not available."""
+    state = position[0].state
+    pair = state * mdp.n_actions + action
+    if not 0 <= state < mdp.n_states or mdp.offsets[pair] == mdp.offsets[pair + 1]:
+        return -1, 0.0, False
     reward, terminated = take_step(mdp, position[0], action)
     return position[0].state, reward, terminated
 
 
-class TableEnv(gym.Env):
-    """Runs an `MDP` in which every action is available in every state.
+def _read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
+
+class TableEnv(gym.Env):
+    """Runs an `MDP`. Reaching a state with no available action terminates the episode.
+
+    If any other state lacks an action, `info["action_mask"]` says which are available.
     A subclass whose world changes calls `schedule_change` and overrides `change`.
     """
 
     def __init__(self, mdp: MDP) -> None:
         self.mdp = mdp
-        self.observation_space = gym.spaces.Discrete(mdp.n_states)
-        self.action_space = gym.spaces.Discrete(mdp.n_actions)
+        self.observation_space = gym.spaces.Discrete(self.table.n_states)
+        self.action_space = gym.spaces.Discrete(self.table.n_actions)
         self.position = np.array([(0, 0, NEVER, randbits(64))], POSITION)
         self._actions = Codec(self.action_space, "action")
+
+    @property
+    def mdp(self) -> MDP:
+        """Assign to it to change the world. Its indices, which kernels trust, are read-only."""
+        return self.table._replace(**{n: _read_only(getattr(self.table, n)) for n in _INDICES})
+
+    @mdp.setter
+    def mdp(self, mdp: MDP) -> None:
+        mdp = mdp._replace(**{n: np.array(getattr(mdp, n)) for n in _INDICES}).checked()
+        if mdp[:2] != (sizes := getattr(self, "table", mdp)[:2]):
+            raise DynaloopError(
+                f"A world of {sizes} states and actions cannot change into one of {mdp[:2]}. "
+                "Make a new environment."
+            )
+        available, self.is_masked = mdp.available, getattr(self, "is_masked", False)
+        if not available.all():
+            acts = available.any(axis=1)
+            if not acts[mdp.start_states[mdp.start_probability > 0]].all():
+                raise DynaloopError(
+                    "An episode could start in a state that has no outcomes. "
+                    "Give it some, or start elsewhere."
+                )
+            mdp = mdp._replace(terminated=mdp.terminated | ~acts[mdp.next_state])
+            self.is_masked |= not available[acts].all()  # for good, as agents remember masks
+        self.table, self._available = mdp, available
+
+    @property
+    def may_be_masked(self) -> bool:
+        """Now, or after a change that is still to come."""
+        return self.is_masked or self.position["changes_at"][0] != NEVER
 
     def schedule_change(self, after_steps: int) -> None:
         """Call `change` at the first reset after this many steps of the environment's life."""
@@ -95,7 +141,7 @@ class TableEnv(gym.Env):
         return list(self.position.item())
 
     def restore_state(self, state: list[int]) -> None:
-        if not 0 <= state[0] < self.mdp.n_states:
+        if not 0 <= state[0] < self.table.n_states:
             raise ValueError("its state is not in this world")
         had_changed = state[2] == NEVER != self.position["changes_at"][0]
         self.position[0] = tuple(state)
@@ -106,16 +152,26 @@ class TableEnv(gym.Env):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[int, dict[str, Any]]:
         super().reset(seed=seed)
-        return self.restart(seed), {}
+        state = self.restart(seed)
+        return state, self._info(state)
+
+    def _info(self, state: int) -> dict[str, Any]:
+        return {"action_mask": self._available[state].astype(np.int8)} if self.is_masked else {}
 
     def restart(self, seed: int | None) -> int:
         take_custody(self)
         self.change_if_due()
-        return _reset(self.mdp, self.position, -1 if seed is None else seed % 2**63)
+        return _reset(self.table, self.position, -1 if seed is None else seed % 2**63)
 
     def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
         take_custody(self)
-        return *_step(self.mdp, self.position, self._actions.encode(action)), False, {}
+        state, reward, terminated = _step(self.table, self.position, self._actions.encode(action))
+        if state < 0:
+            raise DynaloopError(
+                f"Action {action} has no outcomes in state {self.position['state'][0]}. "
+                'Obey info["action_mask"], and reset when an episode ends.'
+            )
+        return state, reward, terminated, False, self._info(state)
 
 
 def as_table(env: gym.Env) -> TableEnv | None:

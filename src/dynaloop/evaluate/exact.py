@@ -15,10 +15,15 @@ class Yardstick:
         self.optimal = mdp.start_value(solve(mdp, gamma, tolerance=self._tolerance).values)
 
     def value(self, policy: np.ndarray) -> float:
-        values = policy_values(self.mdp, policy, self.gamma, tolerance=self._tolerance)
-        return self.mdp.start_value(values)
+        """Of an action for each state. A mask replaces one that is not available, at random."""
+        chosen = self.mdp.available & (policy[:, None] == np.arange(self.mdp.n_actions))
+        return self._value_among(np.where(chosen.any(axis=1)[:, None], chosen, self.mdp.available))
 
     def random_value(self) -> float:
         """The value of choosing among the available actions at random."""
-        available = self.mdp.available
-        return self.value(available / np.maximum(available.sum(axis=1, keepdims=True), 1))
+        return self._value_among(self.mdp.available)
+
+    def _value_among(self, actions: np.ndarray) -> float:
+        chances = actions / np.maximum(actions.sum(axis=1, keepdims=True), 1)
+        values = policy_values(self.mdp, chances, self.gamma, tolerance=self._tolerance)
+        return self.mdp.start_value(values)

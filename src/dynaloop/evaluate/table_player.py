@@ -49,9 +49,9 @@ def table_player(
     policy: Any, env: gym.Env, budget: Budget, witness: Witness | None
 ) -> Callable[[int, int], tuple[float, int, bool, bool]] | None:
     """Plays episodes as stepping `env` would. None unless `env` is a built-in world."""
-    if (world := as_table(env)) is None:
+    if (world := as_table(env)) is None or world.may_be_masked:
         return None
-    states, actions = world.mdp[:2]
+    states, actions = world.table[:2]
     if (env.observation_space, env.action_space) != tuple(
         map(gym.spaces.Discrete, (states, actions))
     ):
@@ -61,6 +61,8 @@ def table_player(
         known = np.ones(states, bool)
     else:
         table, known = policy.greedy_policy(), policy.visit_counts > 0
+    if len(table) != states or not AT_RANDOM <= table.min() <= table.max() < actions:
+        return None  # the policy is another world's, and stepping says how it misfits
     truncates_at = time_limit(env) or NEVER
 
     def play(seed: int, limit: int) -> tuple[float, int, bool, bool]:
@@ -68,7 +70,7 @@ def table_player(
         while not ended and (steps := min(limit - length, truncates_at - length, SLICE_STEPS)):
             salt = derive_seed(seed, "actions", length) >> 1
             total, taken, unknown, ended = _follow(
-                world.mdp, world.position, table, known, steps, total, salt
+                world.table, world.position, table, known, steps, total, salt
             )
             length += taken
             budget.evaluation += taken

@@ -50,7 +50,7 @@ class TabularDriver(Driver):
         memory = self.memory
         compilable = step is kernels.observe_then_act and type(memory.rows) is not dict
         world = as_table(self.env) if compilable and not quota.watched else None
-        if world is not None and world.mdp[:2] != (memory.states.size, memory.actions.size):
+        if world is not None and world.table[:2] != (memory.states.size, memory.actions.size):
             world = None  # its spaces were redeclared, and only the Python driver checks them
         size = max(1, 200_000 // self._work_per_step()) if world else 1
         first = memory.count("real")
@@ -63,7 +63,7 @@ class TabularDriver(Driver):
             elif done == first and self._mask_may_have_changed:
                 self._enter(self.last_step[1], self.last_step[5])
             began, until = perf_counter(), min(done + size, quota.step)
-            if world is not None:
+            if world is not None and not world.is_masked:
                 self._run_compiled(world, until, quota.episode)
             else:
                 self._run_in_python(step, min(until - done, PYTHON_SLICE_STEPS), quota.episode)
@@ -98,17 +98,19 @@ class TabularDriver(Driver):
         elapsed = max((w._elapsed_steps for w in wrappers), default=0) if self.row else -1
         while memory.count("real") < last_step and memory.count("episodes") < last_episode:
             if memory.count("states") > LARGE_WORLD:  # room for it all, which spares later copies
-                outcomes = len(world.mdp.next_state) + 2 * memory.actions.size
-                memory.grow(states=world.mdp.n_states + 3, outcomes=outcomes)
+                outcomes = len(world.table.next_state) + 2 * memory.actions.size
+                memory.grow(states=world.table.n_states + 3, outcomes=outcomes)
             memory.reserve(1)
             if elapsed < 0:
                 world.change_if_due()
+                if world.is_masked:
+                    break
             elapsed = kernels.run_in_table(
                 memory.tables,
                 memory.queue,
                 memory.tree,
                 memory.rows,
-                world.mdp,
+                world.table,
                 world.position,
                 limit,
                 elapsed,

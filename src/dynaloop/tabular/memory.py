@@ -114,7 +114,8 @@ class Memory:
                 f"The given model has {mdp.n_states} states and {mdp.n_actions} actions, but the "
                 f"spaces have {self.states.size} and {self.actions.size}. Give this world's model."
             )
-        pairs, available = mdp.checked().pairs(), mdp.available
+        mdp = mdp.checked()
+        pairs, available = mdp.pairs(), mdp.available
         rows, count = slice(1, mdp.n_states + 1), len(pairs)
         self.grow(states=rows.stop, outcomes=count + 1)
         t = self.tables
