@@ -115,6 +115,11 @@ class NeuralDyna(BaseAgent):
         return learner.rounds + ([learner.early.found] if learner.early else [])
 
     @property
+    def glitches(self) -> list[int]:
+        """The stored steps, counted from 1, that brought a glitch, which learning leaves out."""
+        return [row + 1 for row in self.learner.experience.glitches.found]
+
+    @property
     def model(self) -> LearnedModel:
         """The model as it is now. Further learning leaves it unchanged."""
         return LearnedModel(self.learner)

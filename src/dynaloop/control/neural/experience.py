@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dynaloop.control.neural.glitches import Glitches, find_glitches
 from dynaloop.control.neural.state import Steps
 from dynaloop.core.contracts import Episodes
 from dynaloop.data.transitions import Transitions
@@ -15,7 +16,8 @@ class Experience:
     A row holds the state, action, next state, reward, and whether it ended or began an episode.
     """
 
-    def __init__(self, states: int, actions: int) -> None:
+    def __init__(self, bounds: tuple[np.ndarray, np.ndarray], actions: int) -> None:
+        self._bounds, states = bounds, len(bounds[0])
         self._cuts = np.cumsum([states, actions, states])
         self._table = np.empty((0, self._cuts[-1] + 3))
         self.count = 0
@@ -24,6 +26,7 @@ class Experience:
         self.between_episodes = True
         self.episode_start = 0
         self.set_aside: list[int] = []  # rows that are kept, but not learned from
+        self._glitches, self._searched = Glitches([], []), 0
 
     @property
     def table(self) -> np.ndarray:
@@ -62,10 +65,20 @@ class Experience:
         self.earlier += len(data)
         self.between_episodes = True
 
+    @property
+    def glitches(self) -> Glitches:
+        """Judged afresh on all the data, so a reading is taken back once the like proves real."""
+        if self._searched != self.count:
+            state, _, next_state, rest = np.split(self.table, self._cuts, axis=1)
+            under_way = not self.between_episodes
+            self._glitches = find_glitches(state, next_state, rest[:, 1], self._bounds, under_way)
+            self._searched = self.count
+        return self._glitches
+
     def steps(self, rows: np.ndarray | slice = slice(None)) -> Steps:
         """Where a row is set aside, the next usable one stands in."""
-        if self.set_aside:
-            usable = np.delete(np.arange(self.count), self.set_aside)
+        if unusable := self.set_aside + self.glitches.spoiled:
+            usable = np.delete(np.arange(self.count), unusable)
             rows = usable[np.searchsorted(usable, np.arange(self.count)[rows]) % len(usable)]
         state, action, next_state, rest = np.split(self.table[rows], self._cuts, axis=1)
         return Steps(state, action, rest[:, 0], next_state, rest[:, 1])

@@ -105,7 +105,7 @@ class Learner:
         )
         self.model_updates = settings.model_updates or (400 if large else 200)
         self.planning_updates = settings.planning_updates or (300 if large else 100)
-        self.experience = Experience(observations.size, actions.size)
+        self.experience = Experience(observations.bounds, actions.size)
         self.budget = Budget()
         self.rounds: list[Round] = []
         self.knowledge: Knowledge | None = None
@@ -197,6 +197,7 @@ class Learner:
     def lesson(self) -> Lesson:
         """Refit the units, and draw this round's sample of real experience."""
         self.require_functions()
+        self._warn_of_new_glitches()
         experience, units = self.experience, self.fit_units()
         rng = np.random.default_rng(derive_seed(self.seed, "round", len(self.rounds)))
         sample = draw_sample(experience, self.design, units, rng)
@@ -211,6 +212,16 @@ class Learner:
         planner = known.explorer if exploring else known.planner
         length = min(self.episode_limit or experience.longest_episode(), MAX_AUDITION_STEPS)
         return Lesson(known.model, planner, known.policy, units, sample, rates, length)
+
+    def _warn_of_new_glitches(self) -> None:
+        if new := [
+            row + 1 for row in self.experience.glitches.found if row + 1 >= self.learned_from
+        ]:
+            warnings.warn(
+                f"The observation at stored step {new[0]:,} is a glitch, far from those around it. "
+                "Learning leaves out such steps, which agent.glitches lists. Check your sensors.",
+                stacklevel=2,
+            )
 
     def _wants_to_explore(self, units: Units) -> bool:
         if self.settings.curiosity != "auto":
