@@ -71,7 +71,7 @@ class TabularAgent(BaseAgent):
         )
         if given_model is not None:
             self.memory.adopt(given_model)
-        self._step: Step = self._planner()
+        self._custom_planner = self._planner()
         self._budget = Budget()
         self._predictor = Predictor(self.memory, self.seed)
         conventions = self.conventions
@@ -103,9 +103,14 @@ class TabularAgent(BaseAgent):
             parameters |= {"planning_steps": 0, "search_control": tables.UNIFORM, "direct": True}
         return parameters
 
-    def _planner(self) -> Step:
+    @property
+    def _step(self) -> Step:
+        """Not stored, since a kernel that went through a pickle would be compiled anew."""
+        return self._custom_planner or kernels.observe_then_act
+
+    def _planner(self) -> CustomPlanner | None:
         if not self.own_parts:
-            return kernels.observe_then_act
+            return None
         parts = self.own_parts
         updates = self._settings.parameters()["planning_steps"]
         return CustomPlanner(self.memory, parts.get("model"), parts.get("search_control"), updates)
@@ -127,7 +132,7 @@ class TabularAgent(BaseAgent):
             )
         self.memory.set_parameters(dict.fromkeys(tables.PARAMETERS, 0) | new)
         self._settings = settings
-        self._step = self._planner()
+        self._custom_planner = self._planner()
         self._predictor.forget()
         return self
 

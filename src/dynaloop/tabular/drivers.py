@@ -34,6 +34,9 @@ class TabularDriver(Driver):
         # A built-in world is seeded once: its random numbers are part of its saved state.
         self._seeds_each_reset = not isinstance(self.env.unwrapped, TableEnv)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_fast_step": None}  # machine code belongs to one process
+
     @property
     def episode_length(self) -> int:
         return self.memory.count("episode_length")

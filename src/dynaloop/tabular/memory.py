@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dynaloop.core.copying import OwnsItsArrays
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.masks import Mask, flags
 from dynaloop.core.mdp import MDP
@@ -17,7 +18,7 @@ MAX_ACTIONS = 10_000
 MAX_DENSE_STATES = 10_000_000
 
 
-class Memory:
+class Memory(OwnsItsArrays):
     """Everything that is passed to a kernel comes from here, and has been checked here."""
 
     def __init__(self, states: Codec, actions: Codec, parameters: Mapping[str, Any]) -> None:

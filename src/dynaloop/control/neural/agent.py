@@ -69,11 +69,12 @@ class NeuralDyna(BaseAgent):
         checked = NeuralSettings.checked(settings)
         spaces = Observations(self.observation_space), Actions(self.action_space)
         functions = {"reward": reward, "termination": termination}
-        self.own_parts = {name: part for name, part in functions.items() if part is not None}
-        known = [
-            None if function is None else checked_function(name, function, *spaces)
+        self.own_parts = {
+            name: checked_function(name, function, *spaces)
             for name, function in functions.items()
-        ]
+            if function is not None
+        }
+        known = map(self.own_parts.get, functions)
         self.learner = Learner(*spaces, checked, self.seed, *known)
         self.noise = Noise(spaces[0].size, spaces[1].size, derive_seed(self.seed, "exploration"))
         self._explorer, self._predictor = Actor(self.learner), Actor(self.learner)

@@ -5,12 +5,13 @@ import numpy as np
 from dynaloop.control.neural.glitches import Glitches, find_glitches
 from dynaloop.control.neural.state import Steps
 from dynaloop.core.contracts import Episodes
+from dynaloop.core.copying import OwnsItsArrays
 from dynaloop.data.transitions import Transitions
 
 ABSURD = 1000.0  # interquartile ranges from the median
 
 
-class Experience:
+class Experience(OwnsItsArrays):
     """A table that grows by doubling. Actions are in [-1, 1], or one-hot.
 
     A row holds the state, action, next state, reward, and whether it ended or began an episode.

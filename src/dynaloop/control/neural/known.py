@@ -1,9 +1,12 @@
 """A reward or termination function that the user hands over."""
 
 import copy
+import pickle
 import re
-from typing import Any
+import warnings
+from typing import Any, Self
 
+import cloudpickle
 import jax
 import jax.numpy as jnp
 from gymnasium import spaces
@@ -60,8 +63,11 @@ class _Traced:
         self._key = digest, function if opaque else None
         self._arguments = function, observations, actions
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self  # it never changes
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Traced, self._arguments
+        return _traced_again, (cloudpickle.dumps(self._arguments), self._key[0])
 
     def __hash__(self) -> int:
         return hash(self._key[0])
@@ -73,10 +79,25 @@ class _Traced:
         return jax.core.eval_jaxpr(self._steps, self._constants, state, action, next_state)[0]
 
 
+def _traced_again(arguments: bytes, digest: str) -> _Traced:
+    """A trace cannot be pickled, so the function travels in its place, even if it is a lambda."""
+    traced = _Traced(*pickle.loads(arguments))
+    if traced._key[0] != digest:
+        warnings.warn(
+            "A value that the agent's reward or termination function reads has changed since the "
+            "agent was made, and this unpickled copy plans with the new one. To keep the old one, "
+            "restore the value, or use copy.deepcopy.",
+            stacklevel=2,
+        )
+    return traced
+
+
 def checked_function(
     name: str, function: KnownFunction, observations: Observations, actions: Actions
 ) -> KnownFunction:
     """The function on flat rows. It is tried now, before any real step is spent."""
+    if isinstance(function, _Traced):
+        return function
     try:
         return _Traced(function, observations, actions)
     except Exception as error:
