@@ -1,5 +1,7 @@
 """A glitch is found and does no harm. What merely looks like one is learned from."""
 
+from itertools import pairwise
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -28,7 +30,7 @@ def told(readings):
     """The glitches that are found, and the rows that are left out, in one stream of readings."""
     space = gym.spaces.Box(-np.inf, np.inf, readings.shape[1:])
     agent = dl.Dyna(observation_space=space, action_space=gym.spaces.Discrete(2))
-    for before, after in zip(readings, readings[1:], strict=False):
+    for before, after in pairwise(readings):
         agent.observe(before, 0, 0.0, after, False, False, learn=False)
     return agent.glitches, agent.learner.experience.glitches.spoiled
 
@@ -38,6 +40,18 @@ def test_pendulum_is_solved_despite_a_glitch():
         agent = dl.Dyna(Glitching("Pendulum-v1", [120]), seed=0).learn(450)
     assert agent.glitches == [120] and sum("glitch" in str(w.message) for w in warned) == 1
     assert dl.evaluate(agent, gym.make("Pendulum-v1"), 30).mean > -200
+
+
+@pytest.mark.filterwarnings("ignore:.*glitch")
+@pytest.mark.parametrize("steps", [[], [40, 70]])
+def test_a_train_run_names_its_glitches(tmp_path, steps):
+    arguments = {"env_args": {"name": "Pendulum-v1", "steps": steps}, "steps": 100, "episodes": 0}
+    result = dl.train(f"{__file__}:Glitching", seeds=2, out=tmp_path / "run", **arguments)
+    (found,) = result["agents"].values()
+    assert found.get("glitches") == ([steps, steps] if steps else None)
+    said = "left out of learning: 4, in 2 of 2 seeds, the first at step 40"
+    assert (said in (tmp_path / "run" / "report.html").read_text("utf-8")) == bool(steps)
+    assert len(found["cautions"]) == bool(steps)
 
 
 @pytest.mark.filterwarnings("ignore:.*WARN")

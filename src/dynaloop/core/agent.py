@@ -115,6 +115,11 @@ class BaseAgent(StableBaselinesNames, ABC):
         return []
 
     @property
+    def glitches(self) -> list[int]:
+        """The stored steps, counted from 1, that brought a glitch, which learning leaves out."""
+        return []
+
+    @property
     def episodes(self) -> Episodes:
         return self.episodes_from(0)
 

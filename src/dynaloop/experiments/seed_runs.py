@@ -22,6 +22,7 @@ class SeedRun:
     bins: np.ndarray | None = None
     milestones: np.ndarray | None = None
     cut_episodes: int = 0  # by resuming inside them
+    glitches: list[int] = field(default_factory=list)
     settings: dict[str, Any] | None = None
     save: bytes | None = None
     picture: dict[str, Any] | None = None
@@ -83,6 +84,15 @@ def _measurements(runs: list[SeedRun]) -> dict[str, Any]:
     )
 
 
+def _glitch_caution(runs: list[SeedRun]) -> str:
+    steps = [step for run in runs for step in run.glitches]
+    seeds = f", in {sum(bool(run.glitches) for run in runs)} of {len(runs)} seeds" * (len(runs) > 1)
+    return (
+        f"Glitches in the observations were left out of learning: {len(steps):,}{seeds}, the first "
+        f"at step {min(steps):,}. Check your sensors."
+    )
+
+
 def summarise(runs: list[SeedRun]) -> dict[str, Any]:
     """The figures for one agent, over its seeds."""
     totals = np.array([run.bins for run in runs])[:, 1].sum(axis=1)
@@ -93,6 +103,9 @@ def summarise(runs: list[SeedRun]) -> dict[str, Any]:
         **_measurements(runs),
         "cumulative_reward": asdict(estimate(totals)) | {"sd": totals.std()},
     }
+    if any(run.glitches for run in runs):
+        summary["glitches"] = [run.glitches for run in runs]
+        summary["cautions"].append(_glitch_caution(runs))
     if exact := [run.exact for run in runs if run.exact]:
         summary["exact"] = {key: np.mean([each[key] for each in exact]) for key in exact[0]}
     return summary

@@ -127,6 +127,7 @@ class Training:
     def keep(self, run: SeedRun, agent: Any) -> None:
         episodes = agent.episodes
         run.budget += agent.budget
+        run.glitches = agent.glitches
         run.bins = curves.binned(episodes, self.edges, bool(self.recipe.training_episodes))
         run.milestones = curves.milestones(episodes, agent.budget.real)
         if self._keeps(run) and agent.budget.real:

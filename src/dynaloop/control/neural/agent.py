@@ -117,7 +117,6 @@ class NeuralDyna(BaseAgent):
 
     @property
     def glitches(self) -> list[int]:
-        """The stored steps, counted from 1, that brought a glitch, which learning leaves out."""
         return [row + 1 for row in self.learner.experience.glitches.found]
 
     @property

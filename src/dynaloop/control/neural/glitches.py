@@ -6,9 +6,7 @@ import numpy as np
 
 FEWEST_STEPS = 20
 SAMPLE = 4096  # steps that the quantiles are taken from
-SMOOTH = (
-    0.4  # the median move, where there is one, over the interquartile range. White noise has 0.7
-)
+SMOOTH = 0.4  # the median nonzero move over the interquartile range; white noise has 0.7
 LEAP = 10  # times a brisk step
 ABSURD_LEAP = 1e5  # the same, for a number that is not smooth
 BEYOND = 0.5  # times the range of all other readings

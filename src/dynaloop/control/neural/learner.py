@@ -214,9 +214,8 @@ class Learner:
         return Lesson(known.model, planner, known.policy, units, sample, rates, length)
 
     def _warn_of_new_glitches(self) -> None:
-        if new := [
-            row + 1 for row in self.experience.glitches.found if row + 1 >= self.learned_from
-        ]:
+        steps = [row + 1 for row in self.experience.glitches.found]
+        if new := [step for step in steps if step >= self.learned_from]:
             warnings.warn(
                 f"The observation at stored step {new[0]:,} is a glitch, far from those around it. "
                 "Learning leaves out such steps, which agent.glitches lists. Check your sensors.",
