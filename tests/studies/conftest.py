@@ -18,6 +18,7 @@ RIG = """
 
         def __init__(self, trouble="", bonus_file=None, pause=0):
             print("connecting to the rig")
+            time.sleep(600 * (trouble == "silent"))
             self.trouble, self.pause = trouble, pause
             self.prize = PRIZE + (float(pathlib.Path(bonus_file).read_text()) if bonus_file else 0)
 
@@ -61,7 +62,7 @@ def ran(monkeypatch):
     """Runs cells in this process, which saves starting workers, and lists those that ran."""
     cells = []
 
-    def in_this_process(work, jobs, count):
+    def in_this_process(work, jobs, count, seconds):
         for job in jobs:
             cells.append(job[0])
             yield job, work(job)

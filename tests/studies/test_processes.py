@@ -1,18 +1,22 @@
 """Sweeps in real worker processes, and on a Dask cluster on loopback."""
 
+import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import psutil
 import pytest
 from distributed import LocalCluster
 
 import dynaloop as dl
+from dynaloop.experiments.studies import cluster
+from dynaloop.experiments.workers import TimedOut, in_processes
 
 LEVER = {"kind": "train", "env": "lever.py:Lever", "steps": 20, "episodes": 2}
 
@@ -86,8 +90,8 @@ def test_two_workers_and_a_cluster_that_loses_one_give_the_same_files(tmp_path):
     assert local["cells"]["finished"] == 8
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     quiet = {"scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
-    with LocalCluster(n_workers=2, **options, **quiet) as cluster:
-        victim = cluster.workers[0].pid
+    with LocalCluster(n_workers=2, **options, **quiet) as dask:
+        victim = dask.workers[0].pid
 
         def trouble():
             wait_for(lambda: any(Path("remote").glob("cells/*/result.json")))
@@ -97,10 +101,39 @@ def test_two_workers_and_a_cluster_that_loses_one_give_the_same_files(tmp_path):
 
         with ThreadPoolExecutor() as pool:
             troubled = pool.submit(trouble)
-            remote = dl.sweep(recipe, grid, cluster=cluster.scheduler_address, out="remote")
+            remote = dl.sweep(recipe, grid, cluster=dask.scheduler_address, out="remote")
             troubled.result()
     assert remote["rows"] == local["rows"]
     assert cell_files("remote") == cell_files("local")
+
+
+def test_hung_cells_are_stopped_at_their_time_limit(command):
+    line = "sweep lever.py:Lever --grid env_args.trouble=hangs,silent --cell-timeout 2 --out s"
+    with pytest.raises(SystemExit, match="2 of the cells failed"):
+        command(line)
+    assert Path("s/results.csv").read_text().count("stopped after 2 seconds") == 2
+    assert all(is_gone(int(note.name[4:])) for note in Path().glob("pid-*"))
+
+
+def test_a_worker_goes_on_after_a_job_that_hung():
+    outcomes = dict(in_processes(time.sleep, [600, 0], 1, 2))
+    assert isinstance(outcomes[600], TimedOut)
+    assert outcomes[0] is None
+
+
+@pytest.mark.parametrize("bonus", [r"C:\lab\data\b.txt", r"data\b.txt", r"\\nas\lab\b.txt"])
+def test_a_worker_finds_the_files_of_a_windows_client(bonus):
+    contents = {rf"C:\lab\{name}": Path(name).read_bytes() for name in ("lever.py", "prices.py")}
+    contents[str(PureWindowsPath(r"C:\lab", bonus))] = b"100"
+    parcel = cluster._Parcel(contents, pickle.dumps({}), [r"C:\lab"], [bonus], set(), {})
+    world = {"env": r"C:\lab\lever.py:Lever", "env_args": {"bonus_file": bonus}}
+    try:
+        files = cluster._on_worker(json.dumps(["mine", LEVER | world, r"C:\lab", None]), parcel)
+    finally:
+        cluster._leave("mine")
+    result = json.loads(files["result.json"])
+    assert result["agents"]["dyna"]["measured_return"]["mean"] == pytest.approx(101, abs=1)
+    assert result["recipe"] | world == result["recipe"]
 
 
 @pytest.mark.parametrize(

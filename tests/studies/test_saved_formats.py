@@ -67,3 +67,14 @@ def test_the_carts_own_files_are_still_written_as_saved(command):
             json.loads(Path(each, f"{name}.json").read_text()) for each in ("cart", folder)
         )
         assert (now["format"], now[name].keys()) == (saved["format"], saved[name].keys())
+
+
+def test_a_saved_record_of_inputs_holds_and_a_newer_one_is_refused(ran, monkeypatch):
+    monkeypatch.chdir("inputs-1")
+    Path("prize.txt").touch()
+    assert dl.sweep("sweep", env="rig.py:Rig")["rows"][0]["measured_return"] == 3
+    assert not ran
+    (record,) = Path().glob("sweep/cells/*/inputs.jsonl")
+    record.write_text(record.read_text().replace('"format": 1', '"format": 2'))
+    with pytest.raises(dl.DynaloopError, match=r"newer dynaloop.*Upgrade"):
+        dl.sweep("sweep", env="rig.py:Rig")

@@ -157,7 +157,7 @@ def test_an_input_that_changes_under_a_cell_fails_it(ran):
         ("--grid gamma", "Write it as key=a,b,c"),
         ("--grid steps=5,6", "both set and in the grid"),
         ("--grid seeds=1,2", "one count"),
-        ("--grid gamma=nan", "cannot store gamma"),
+        ("--grid gamma=nan", "gamma cannot be nan"),
         ("--seeds 0", "seeds cannot be 0"),
         ("--workers 0", "workers cannot be 0"),
         ("--workers 2 --cluster x", "Give either"),

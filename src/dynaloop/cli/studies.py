@@ -21,6 +21,7 @@ def sweep(
     grid: Repeated = (),
     seeds: int | None = None,
     steps: int | None = None,
+    cell_timeout: float | None = None,
     overrides: Overrides = (),
     workers: Workers = None,
     cluster: Cluster = None,
@@ -34,6 +35,7 @@ def sweep(
         grid: The values to try for a setting: key=a,b,c. May be repeated.
         seeds: How many for each setting. Default: the recipe's.
         steps: Real steps for each seed, as in `train`.
+        cell_timeout: Seconds after which a cell is stopped and reported. Default: no limit.
         out: The sweep's folder, new or used before. Default: runs/NAME-sweep.
     """
     from dynaloop.cli.execute import show
@@ -42,7 +44,7 @@ def sweep(
     from dynaloop.experiments.studies.sweep import TABLE, Machines
     from dynaloop.outputs.studies import sweep_in_folder
 
-    counts = {"seeds": seeds, "steps": steps}
+    counts = {"seeds": seeds, "steps": steps, "cell_timeout": cell_timeout}
     settings = {k: v for k, v in counts.items() if v is not None} | parse_overrides(overrides)
     machines = Machines(workers, cluster)
     with redirect_stdout(sys.stderr):  # a user's environment may print

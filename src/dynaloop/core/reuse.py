@@ -47,7 +47,8 @@ def file_digest(path: str) -> str | None:
 
 
 def _global_names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+    steps = dis.get_instructions(code)
+    yield from (step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _global_names(constant)
@@ -70,11 +71,15 @@ class Fingerprint:
     Attributes:
         modules: The names of the modules that the values refer to, or that their code may import.
         texts: The strings among the values and variables, which may name files.
+        literals: The strings written in their code.
+        holds_code: Whether any class or function counted with its code.
     """
 
     def __init__(self, *values: Any) -> None:
         self.modules: dict[str, None] = {}
         self.texts: dict[str, None] = {}
+        self.literals: set[str] = set()
+        self.holds_code = False
         self._open: list[int] = []
         self._known: dict[int, tuple[Any, str]] = {}
         self.digest = self._digest(values)
@@ -92,10 +97,8 @@ class Fingerprint:
             content = parts if isinstance(parts, bytes) else repr([*map(self._digest, parts)])
             total = hashlib.sha256(type(value).__name__.encode())
             total.update(content if isinstance(content, bytes) else content.encode())
-            self._known[self._open.pop()] = (
-                value,
-                total.hexdigest(),
-            )  # kept, so its id stays its own
+            # The value is kept, so that its id stays its own.
+            self._known[self._open.pop()] = value, total.hexdigest()
         return self._known[id(value)][1]
 
     def _parts(self, value: Any) -> Any:
@@ -143,12 +146,13 @@ class Fingerprint:
         return {k: v for k, v in getattr(owner, "__dict__", {}).items() if k not in _BOOKKEEPING}
 
     def _code_parts(self, code: CodeType) -> Any:
-        package = ""
+        self.holds_code, package = True, ""
         for step in dis.get_instructions(code):
             if step.opname == "IMPORT_NAME":
                 self.modules[package := step.argval] = None
             elif step.opname == "IMPORT_FROM":
                 self.modules[f"{package}.{step.argval}"] = None
+        self.literals.update(each for each in code.co_consts if isinstance(each, str))
         names = repr((code.co_names, code.co_varnames)).encode()
         return code.co_code, names, [self._key(constant) for constant in code.co_consts]
 

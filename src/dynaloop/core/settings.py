@@ -14,7 +14,13 @@ Seed = Annotated[int, Field(ge=0, lt=2**63)]
 class Settings(BaseModel):
     """Base of every group of settings. Build one with `checked`."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        defer_build=True,
+        ser_json_inf_nan="constants",
+    )
 
     @field_validator("*", mode="before")
     @classmethod

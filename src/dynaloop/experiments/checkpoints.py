@@ -6,6 +6,7 @@ It holds a file for each agent that is still learning, and batches of the output
 
 import shutil
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import fields
 from hashlib import blake2b
@@ -22,12 +23,12 @@ from dynaloop.core.contracts import Progress, no_progress
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.settings import Settings
 from dynaloop.evaluate.measure import Evaluation
+from dynaloop.experiments.inputs.code import neighbours
 from dynaloop.experiments.parallel import Job, Output, run_jobs
 from dynaloop.experiments.recipe import kind_of
 from dynaloop.experiments.result import Result
 from dynaloop.experiments.run import library_version, run_recipe
 from dynaloop.experiments.seed_runs import SeedRun
-from dynaloop.experiments.studies.inputs import code_of
 from dynaloop.worlds.naming import env_maker
 
 _RECORDS = {record.__name__: record for record in (Budget, Evaluation, SeedRun)}
@@ -39,15 +40,15 @@ def _digest(content: bytes) -> str:
 
 
 def identity_of(recipe: Settings) -> dict[str, Any]:
-    """All that a recipe's result is known to depend on."""
+    """What tells runs apart. Whether one may go on is then up to its `Inputs`."""
     values = recipe.model_dump(mode="json", exclude_none=True, exclude={"threads", "tensorboard"})
     code = b""
     if ":" in (env := values.get("env", "")):
         env_maker(env)  # imports it, or says what is wrong
-        code = b"".join(path.read_bytes() for path in code_of(env))
+        code = b"".join(path.read_bytes() for path in neighbours(env))
     return {
         "kind": kind_of(recipe),
-        "recipe": values,
+        "recipe": store.tagged(values),
         "the environment's code": _digest(code) if code else None,
         "dynaloop's version": library_version("dynaloop"),
     }
@@ -150,7 +151,8 @@ class Finished:
             path = self.folder / f"finished-{token_hex(8)}.safetensors"
             store.write_atomically(path, store.pack({"finished": outputs}, arrays))
             while self._unwritten:
-                agent_path(self.folder, self._unwritten.pop()).unlink(missing_ok=True)
+                with suppress(OSError):  # on Windows, while it is being read
+                    agent_path(self.folder, self._unwritten.pop()).unlink()
 
 
 def run_jobs_once(

@@ -16,11 +16,14 @@ from dynaloop.core.errors import DynaloopError
 from dynaloop.core.formats import check_format
 from dynaloop.core.store import PARTIAL, read_text, to_json, write_atomically
 from dynaloop.experiments.checkpoints import discard_checkpoints
+from dynaloop.experiments.inputs.code import neighbours
+from dynaloop.experiments.inputs.record import RECORD, Inputs
 from dynaloop.experiments.recipe import MAX_RECIPE_BYTES
 from dynaloop.experiments.store import UNFINISHED
 
 UNFINISHED_FORMAT = 1
 _LOCK = ".running"
+_NOTES = ("recipe.toml", RECORD, UNFINISHED)
 
 Identity = Mapping[str, Any]
 
@@ -45,7 +48,8 @@ def locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
-        (folder / _LOCK).unlink(missing_ok=True)
+        with suppress(OSError):  # on Windows, while another run is trying it
+            (folder / _LOCK).unlink()
 
 
 def _unfinished_run(folder: Path) -> dict[str, Any] | None:
@@ -60,28 +64,35 @@ def _unfinished_run(folder: Path) -> dict[str, Any] | None:
 
 
 def _holds_work(folder: Path) -> bool:
-    notes = {_LOCK, UNFINISHED, "recipe.toml"} if (folder / UNFINISHED).exists() else {_LOCK}
+    notes = {_LOCK, *_NOTES} if (folder / UNFINISHED).exists() else {_LOCK}
     return any(path.name not in notes and not path.match(PARTIAL) for path in folder.glob("*"))
 
 
-def _require_free(folder: Path, identity: Identity | None) -> None:
+def _changes(folder: Path, identity: Identity, inputs: Inputs | None) -> str:
+    if (changed := differences(_unfinished_run(folder) or {}, identity)) or inputs is None:
+        return changed
+    in_identity = neighbours(identity["recipe"].get("env", ""))
+    return inputs.changes(folder, [str(path) for path in in_identity])
+
+
+def _require_free(folder: Path, identity: Identity | None, inputs: Inputs | None) -> None:
     if not _holds_work(folder):
         return
-    if identity is None or (earlier := _unfinished_run(folder)) is None:
+    if identity is None or _unfinished_run(folder) is None:
         raise _Taken(f"{folder} already holds files. Choose another --out, or move it.")
-    if changed := differences(earlier, identity):
+    if changed := _changes(folder, identity, inputs):
         raise _Taken(
             f"{folder} holds another run, which is unfinished: {changed}. "
             "Undo the change to go on with it, or choose another --out."
         )
 
 
-def _usual_folders(name: str, identity: Identity | None) -> Iterator[Path]:
+def _usual_folders(name: str, identity: Identity | None, inputs: Inputs | None) -> Iterator[Path]:
     """Those that this run left unfinished, then new ones: `runs/NAME`, `runs/NAME-2`..."""
     pattern = re.compile(re.escape(name) + r"(-\d+)?")
     for marker in sorted(Path("runs").glob(f"*/{UNFINISHED}")) if identity else ():
         if pattern.fullmatch((folder := marker.parent).name):
-            if not (changed := differences(_unfinished_run(folder) or {}, identity or {})):
+            if not (changed := _changes(folder, identity or {}, inputs)):
                 yield folder
             elif _holds_work(folder):
                 print(f"Leaving the unfinished {folder} as it is: {changed}.", file=sys.stderr)
@@ -90,25 +101,27 @@ def _usual_folders(name: str, identity: Identity | None) -> Iterator[Path]:
             yield folder
 
 
-def _claim(folder: Path, identity: Identity | None) -> ExitStack:
-    _require_free(folder, identity)  # before the lock's file is put among someone else's
+def _claim(folder: Path, identity: Identity | None, inputs: Inputs | None) -> ExitStack:
+    _require_free(folder, identity, inputs)  # before the lock's file is put among someone else's
     with ExitStack() as claim:
         claim.enter_context(locked(folder))
-        _require_free(folder, identity)
+        _require_free(folder, identity, inputs)
         return claim.pop_all()
 
 
 @contextmanager
-def new_run_folder(out: Path | None, name: str, identity: Identity | None = None) -> Iterator[Path]:
+def new_run_folder(
+    out: Path | None, name: str, identity: Identity | None = None, inputs: Inputs | None = None
+) -> Iterator[Path]:
     """Claim `out`, or a folder under `runs/`, before any real step is spent.
 
     With an `identity`, the folder is marked as unfinished until the block ends without an error,
-    and a run with the same identity gets it again.
+    and a run with the same identity and unchanged `inputs` gets it again.
     """
-    for folder in [out] if out else _usual_folders(name, identity):
+    for folder in [out] if out else _usual_folders(name, identity, inputs):
         made_here = out is None or not out.exists()
         try:
-            claim = _claim(folder, identity)
+            claim = _claim(folder, identity, inputs)
             break
         except _Taken:
             if out:
@@ -124,10 +137,11 @@ def new_run_folder(out: Path | None, name: str, identity: Identity | None = None
                 yield folder
             except BaseException:
                 if not _holds_work(folder):
-                    for note in ("recipe.toml", UNFINISHED):
+                    for note in _NOTES:
                         (folder / note).unlink(missing_ok=True)
                 raise
             (folder / UNFINISHED).unlink(missing_ok=True)
+            (folder / RECORD).unlink(missing_ok=True)
             discard_checkpoints(folder)
     finally:
         if made_here:

@@ -84,6 +84,8 @@ def build_recipe(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> Set
     check_format(values.pop("format", RECIPE_FORMAT), RECIPE_FORMAT, "The recipe")
     if "grid" in values:
         raise DynaloopError("The recipe has a grid. Run it with `dynaloop sweep`.")
+    if "cell_timeout" in values:
+        raise DynaloopError("Only a sweep has a cell_timeout. Remove it, or use `dynaloop sweep`.")
     if "kind" not in values:
         raise DynaloopError('The recipe does not say its kind. Add a line such as kind = "train".')
     return kind_module(values.pop("kind")).Recipe.checked(values)
@@ -104,6 +106,10 @@ def read_recipe(source: PathLike) -> dict[str, Any]:
         raise DynaloopError(f"{path} is not valid TOML: {error}. Correct that line.") from error
     check_format(values.pop("format", RECIPE_FORMAT), RECIPE_FORMAT, path)
     return values
+
+
+def code_names(values: Mapping[str, Any]) -> dict[str, str]:
+    return {key: values[key] for key in CODE_KEYS if isinstance(values.get(key), str)}
 
 
 def refuse_code(source: PathLike, key: str, name: object, option: str | None = None) -> None:

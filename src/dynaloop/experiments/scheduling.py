@@ -1,8 +1,10 @@
 """Where a training's seeds run: in threads, side by side on a GPU, or in more processes."""
 
+import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
+from copy import deepcopy
 from pathlib import Path
 from threading import Event
 from traceback import format_exception
@@ -13,11 +15,14 @@ from dynaloop.core.errors import DynaloopError
 from dynaloop.core.table_env import as_table
 from dynaloop.experiments.baselines import GivenPolicy
 from dynaloop.experiments.checkpoints import Finished
+from dynaloop.experiments.inputs.record import current_watch
+from dynaloop.experiments.inputs.watch import Watch, listening
 from dynaloop.experiments.parallel import run_jobs, usable_cores
+from dynaloop.experiments.recipe import code_names
 from dynaloop.experiments.seed_runs import SeedRun
 from dynaloop.experiments.training import Training
 from dynaloop.experiments.workers import Crashed, Worker
-from dynaloop.worlds.naming import make_env
+from dynaloop.worlds.naming import adopt_definitions, make_env, packed_definitions
 
 SEEDS_PER_BATCH = 32
 SECONDS_BEFORE_WORKERS = 0.5  # a shorter run would be over before they had started
@@ -77,6 +82,12 @@ class _Crew:
         self._no_more = Event()
         self._workers: list[Worker] = []
         self._error: BaseException | None = None
+        self._definitions, self._watch = b"", deepcopy(current_watch.get())
+        try:
+            self._definitions = packed_definitions(code_names(dict(training.recipe)).values())
+        except DynaloopError as error:
+            print(f"The seeds run in turn. {error}", file=sys.stderr)
+            self._no_more.set()
 
     def run(self, workers: int, run_here: Any, progress: Progress) -> None:
         total = len(self.training.runs)
@@ -109,7 +120,7 @@ class _Crew:
             self._workers.append(worker)
             with suppress(Crashed):  # then the others do its share
                 if self._no_more.is_set() or not worker.call(
-                    _prepare, (training.recipe, training.folder)
+                    _prepare, (training.recipe, training.folder, self._definitions, self._watch)
                 ):
                     return
                 try:
@@ -123,13 +134,18 @@ class _Crew:
 
 
 _training: Training  # in a worker
+_for_life = ExitStack()
 
 
-def _prepare(arguments: tuple[Any, Path | None]) -> bool:
+def _prepare(arguments: tuple[Any, Path | None, bytes, Watch | None]) -> bool:
     global _training
+    recipe, folder, definitions, watch = arguments
     try:
-        _training = Training(*arguments)
-    except Exception:  # such as an id that only the parent's script registered
+        if watch is not None:
+            _for_life.enter_context(listening(watch))
+        adopt_definitions(definitions)
+        _training = Training(recipe, folder)
+    except Exception:  # such as a rig that the parent has open
         return False
     return True
 

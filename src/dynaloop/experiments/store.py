@@ -3,13 +3,15 @@
 import json
 import platform
 import sys
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import tomli_w
 
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.formats import check_format
-from dynaloop.core.store import read_text, to_json
+from dynaloop.core.store import from_json, read_text, tagged, to_json
 from dynaloop.experiments.recipe import RECIPE_FORMAT
 from dynaloop.experiments.result import Result
 from dynaloop.experiments.run import RESULT_FORMAT, library_version
@@ -25,6 +27,12 @@ def recipe_text(result: Result) -> str:
     return tomli_w.dumps(recipe, multiline_strings=True)
 
 
+def summary_text(summary: Mapping[str, Any]) -> str:
+    """Settings may be infinite or NaN, and a sweep's rows hold settings."""
+    settings = {key: tagged(summary[key]) for key in ("recipe", "rows") if key in summary}
+    return to_json({**summary, **settings}, indent=2)
+
+
 def run_files(result: Result) -> dict[str, bytes]:
     """The files of a run folder by name, apart from the report."""
     versions = {name: library_version(name) for name in LIBRARIES if name in sys.modules}
@@ -32,7 +40,7 @@ def run_files(result: Result) -> dict[str, bytes]:
         "recipe.toml": recipe_text(result),
         "versions.json": to_json({"python": platform.python_version(), **versions}, indent=2),
         "details.json": to_json(result.details),
-        "result.json": to_json(result.summary, indent=2),
+        "result.json": summary_text(result.summary),
     }
     return result.files | {name: text.encode() for name, text in texts.items()}
 
@@ -48,7 +56,7 @@ def read_run(folder: Path) -> Result:
     """The summary and details that a run folder holds."""
     try:
         summary, details = (
-            json.loads(read_text(stored_file(folder, name), "result", MAX_RESULT_BYTES))
+            from_json(read_text(stored_file(folder, name), "result", MAX_RESULT_BYTES))
             for name in ("result.json", "details.json")
         )
         check_format(summary["format"], RESULT_FORMAT, folder)

@@ -16,7 +16,7 @@ from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from queue import SimpleQueue
-from threading import Lock, Thread
+from threading import Event, Lock, Thread, Timer
 from typing import Any, TypeVar
 
 from dynaloop.core.errors import DynaloopError
@@ -34,6 +34,10 @@ ONE_CORE = dict.fromkeys(
 
 class Crashed(DynaloopError):
     """A worker's process ended in the middle of a job."""
+
+
+class TimedOut(Crashed):
+    """A job took too long, so its process was ended."""
 
 
 class Worker:
@@ -54,8 +58,32 @@ class Worker:
             start_new_session=True,  # Ctrl-C reaches the parent alone, which then closes us
         )
 
-    def call(self, work: Callable[[Job], Output], job: Job) -> Output:
+    def call(self, work: Callable[[Job], Output], job: Job, seconds: float | None = None) -> Output:
         """`work(job)` in the process. `work` must be importable, and catch its own errors."""
+        if seconds is None:
+            return self._call(work, job)
+        self._call(callable, work)  # starting and importing do not count
+        late = Event()
+
+        def stop() -> None:
+            late.set()
+            self._end(with_children=True)
+
+        (timer := Timer(seconds, stop)).start()
+        try:
+            return self._call(work, job)
+        except Crashed as crash:
+            if late.is_set():
+                raise TimedOut(
+                    f"It was stopped after {seconds:g} seconds. See whether the environment hangs, "
+                    "or raise cell_timeout."
+                ) from crash
+            raise
+        finally:
+            timer.cancel()
+            timer.join()
+
+    def _call(self, work: Callable[[Job], Output], job: Job) -> Output:
         with self._restarting:
             if self._process.poll() is not None and not self._closed:
                 self._end()
@@ -71,11 +99,14 @@ class Worker:
                 f"The process died ({cause}). Check the environment's code, and the free memory."
             ) from error
 
-    def _end(self) -> int:
+    def _end(self, with_children: bool = False) -> int:
         with suppress(OSError):
             self._process.stdin.close()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(2 * SECONDS_TO_STOP)
+        if with_children and hasattr(os, "killpg"):  # such as a simulator that the job started
+            with suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()
         self._process.stdout.close()
         return self._process.wait()
@@ -88,7 +119,7 @@ class Worker:
 
 
 def in_processes(
-    work: Callable[[Job], Output], jobs: Sequence[Job], count: int
+    work: Callable[[Job], Output], jobs: Sequence[Job], count: int, seconds: float | None = None
 ) -> Generator[tuple[Job, Output | Crashed], None, None]:
     """Each job with its output, as they finish. Closing the iterator stops the rest."""
     workers = [Worker() for _ in range(min(count, len(jobs)))]
@@ -99,7 +130,7 @@ def in_processes(
     def run(job: Job) -> tuple[Job, Output | Crashed]:
         worker = idle.get()
         try:
-            return job, worker.call(work, job)
+            return job, worker.call(work, job, seconds)
         except Crashed as crash:
             return job, crash
         finally:
@@ -120,6 +151,7 @@ def _serve() -> None:
     requests, replies = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    sys.stdout = sys.stderr  # which can print any character
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits none
     waiting: SimpleQueue[bytes | None] = SimpleQueue()
 

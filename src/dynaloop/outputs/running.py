@@ -1,10 +1,9 @@
 """Running a recipe into a folder: what `dynaloop train` and `dynaloop run` do, for Python."""
 
-import json
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +11,14 @@ from dynaloop.core.errors import DynaloopError
 from dynaloop.core.learning import CUT_EPISODE
 from dynaloop.core.progress import progress_bar
 from dynaloop.core.settings import Settings
-from dynaloop.core.store import PathLike, to_json, write_atomically
+from dynaloop.core.store import PathLike, from_json, write_atomically
 from dynaloop.experiments.checkpoints import checkpoint_folders, identity_of, run_resumably
 from dynaloop.experiments.folders import new_run_folder
-from dynaloop.experiments.recipe import build_recipe, load_recipe
+from dynaloop.experiments.inputs.record import Inputs
+from dynaloop.experiments.recipe import build_recipe, code_names, load_recipe
 from dynaloop.experiments.result import Result
 from dynaloop.experiments.run import with_recipe
-from dynaloop.experiments.store import UNFINISHED, recipe_text, run_files
+from dynaloop.experiments.store import UNFINISHED, recipe_text, run_files, summary_text
 from dynaloop.outputs.drawing import REPORT, write_report
 
 
@@ -34,14 +34,16 @@ def if_unfinished(source: PathLike) -> Path | None:
 @contextmanager
 def run_in_folder(recipe: Settings, name: str, out: Path | None) -> Iterator[tuple[Result, Path]]:
     """Run, or go on running, and store the result. Its checkpoints stay until the block ends."""
-    with new_run_folder(out, name, identity_of(recipe)) as folder:
+    inputs = Inputs(recipe.model_dump(mode="json") | code_names(dict(recipe)))
+    with new_run_folder(out, name, identity_of(recipe), inputs) as folder:
         if checkpoint_folders(folder):
             print(f"Going on from the checkpoint in {folder}", file=sys.stderr)
-        (folder / REPORT).unlink(missing_ok=True)
+        with suppress(OSError):  # on Windows, while it is being read
+            (folder / REPORT).unlink()
         text = recipe_text(with_recipe(Result({}), recipe))
         write_atomically(folder / "recipe.toml", text.encode())
         try:
-            with progress_bar() as progress:
+            with inputs.recorded(folder), progress_bar() as progress:
                 result = run_resumably(recipe, folder, progress)
             for filename, content in run_files(result).items():
                 write_atomically(folder / filename, content)
@@ -59,14 +61,14 @@ def run_in_folder(recipe: Settings, name: str, out: Path | None) -> Iterator[tup
 
 def summary_json(result: Result, folder: Path) -> str:
     """What `--json` prints, and the Python functions return."""
-    return to_json({**result.summary, "folder": str(folder)}, indent=2)
+    return summary_text({**result.summary, "folder": str(folder)})
 
 
 def _summary(recipe: Settings, name: str, out: PathLike | None) -> dict[str, Any]:
     with run_in_folder(recipe, name, None if out is None else Path(out)) as (result, folder):
         if not result.stopped:
             write_report(result, folder)
-    return json.loads(summary_json(result, folder))
+    return from_json(summary_json(result, folder))
 
 
 def run(

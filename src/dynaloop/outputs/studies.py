@@ -1,6 +1,5 @@
 """`dynaloop sweep` and `dynaloop compare`, for Python."""
 
-import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.progress import progress_bar
-from dynaloop.core.store import PathLike, write_atomically
+from dynaloop.core.store import PathLike, from_json, write_atomically
 from dynaloop.experiments.folders import new_run_folder
 from dynaloop.experiments.result import Result
 from dynaloop.experiments.store import run_files
@@ -67,7 +66,7 @@ def _reported(result: Result, folder: Path) -> dict[str, Any]:
     if result.stopped:
         raise result.stopped
     write_report(result, folder)
-    return json.loads(summary_json(result, folder))
+    return from_json(summary_json(result, folder))
 
 
 def sweep(
@@ -87,7 +86,8 @@ def sweep(
         recipe: A preset, a recipe as a file or a dict, a sweep's folder, or an environment's name.
         grid: For each setting, the values to try. A dotted key reaches into a table.
         cluster: The address of a Dask scheduler, in place of local `workers`.
-        settings: What all cells share, such as `seeds=10` or `steps=5000`.
+        settings: What all cells share, such as `seeds=10` or `steps=5000`. A cell that takes
+            over `cell_timeout` seconds is stopped and reported.
     """
     machines = Machines(workers, cluster)
     return _reported(

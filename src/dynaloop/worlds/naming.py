@@ -2,35 +2,45 @@
 
 import importlib
 import importlib.util
+import os
+import pickle
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from difflib import get_close_matches
-from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import cloudpickle
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
 
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.extras import import_extra
+from dynaloop.core.reuse import Fingerprint
 from dynaloop.core.signals import require_single_env
 
 FORMS = "Give a Gymnasium id, a maze.txt, package.module:Class or file.py:Class."
+
+_files: dict[Path, ModuleType] = {}
 
 
 def is_maze_file(name: str) -> bool:
     return Path(name).suffix.lower() in (".txt", ".csv", ".tsv", ".maze")
 
 
-@cache  # several seeds must not run the user's file several times
 def _import_file(path: Path) -> ModuleType:
+    if path in _files:  # several seeds must not run the user's file several times
+        return _files[path]
     spec = importlib.util.spec_from_file_location(f"_user_{path.stem}", path)
     if spec is None or spec.loader is None or not path.is_file():
         raise DynaloopError(f"There is no Python file {path}. Check the path.")
     sys.path.insert(0, str(path.parent))  # as `python file.py` does, so its neighbours import
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
+    _files[path] = module
     return module
 
 
@@ -48,6 +58,29 @@ def _import_module(name: str) -> ModuleType:
 def _module_of(source: str) -> ModuleType:
     is_file = source.endswith(".py")
     return _import_file(Path(source).resolve()) if is_file else _import_module(source)
+
+
+def forget_modules(paths: Collection[str]) -> None:
+    """Have these files run again when they are next imported, since some have been edited."""
+    files, forgotten = {Path(path).resolve() for path in paths}, set()
+    names = {file.name for file in files} | {os.path.basename(path) for path in paths}
+    for name, module in list(sys.modules.items()):
+        file = isinstance(module, ModuleType) and vars(module).get("__file__")
+        if file and os.path.basename(file) in names and Path(file).resolve() in files:
+            forgotten.add(name)
+    for name in forgotten - {"__main__"}:
+        package, _, child = name.rpartition(".")
+        getattr(sys.modules.get(package), "__dict__", {}).pop(child, None)
+        del sys.modules[name]
+    for file in files:
+        _files.pop(file, None)
+        with suppress(OSError):  # Python would trust it after an edit within the same second
+            os.unlink(importlib.util.cache_from_source(str(file)))
+    for spec in gym.registry.values():
+        maker: Any = spec.entry_point
+        if getattr(maker, "__module__", None) in forgotten and maker.__qualname__.isidentifier():
+            spec.entry_point = f"{maker.__module__}:{maker.__qualname__}"
+    importlib.invalidate_caches()
 
 
 def imported(name: str) -> Any:
@@ -85,6 +118,50 @@ def env_maker(name: str) -> Callable[..., Any]:
         import_extra("mujoco", "mujoco", name)
     # The checker only repeats, as warnings, what the agents check and report as errors.
     return lambda **arguments: gym.make(name, **{"disable_env_checker": True, **arguments})
+
+
+def _definition_of(name: str) -> Any:
+    """What a name stands for in this process alone: a registration, or an object in `__main__`."""
+    source, _, attribute = name.rpartition(":")
+    own = attribute.partition(".")[0]
+    if source and hasattr(module := _module_of(source), own):
+        return getattr(module, own) if source == "__main__" else None
+    spec = gym.registry.get(attribute)
+    if spec and isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+        return replace(spec, entry_point=imported(spec.entry_point))
+    return spec
+
+
+def definitions_of(names: Iterable[str]) -> dict[str, Any]:
+    """With those of the ids that they mention, since one environment may make another."""
+    found: dict[str, Any] = {}
+    for name in (waiting := list(names)):  # which grows meanwhile
+        if name not in found:
+            found[name] = _definition_of(name)
+            inside = Fingerprint(found[name])
+            waiting += sorted(gym.registry.keys() & {*inside.texts, *inside.literals})
+    return found
+
+
+def packed_definitions(names: Iterable[str]) -> bytes:
+    """What another process needs to know these names too. It is sent, and never stored."""
+    names = [name for name in names if name.rpartition(":")[0] in ("", "__main__")]
+    found = definitions_of(names)
+    try:
+        return cloudpickle.dumps({name: each for name, each in found.items() if each is not None})
+    except Exception as error:
+        raise DynaloopError(
+            f"Cannot send {' or '.join(names)} to other processes: {error}. Have it open such "
+            "things in its __init__, or put it in a file and name it as file.py:Class."
+        ) from error
+
+
+def adopt_definitions(packed: bytes) -> None:
+    for name, definition in pickle.loads(packed).items():
+        if isinstance(definition, EnvSpec):
+            gym.registry[definition.id] = definition
+        else:
+            setattr(sys.modules["__main__"], name.partition(":")[2].partition(".")[0], definition)
 
 
 def make_env(name: str, arguments: Mapping[str, Any]) -> gym.Env:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -11,15 +12,40 @@ from typing import Any
 
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.normalisers import world_observation_space
+from dynaloop.core.reuse import file_digest
 from dynaloop.core.settings import Settings
 from dynaloop.experiments.contest import Contest
+from dynaloop.experiments.inputs.code import neighbours
+from dynaloop.experiments.inputs.files import PATH_SETTINGS, named_paths
+from dynaloop.experiments.inputs.record import Inputs
 from dynaloop.experiments.logs.goal_file import GoalFile
-from dynaloop.experiments.recipe import build_recipe, kind_module, kind_of, overridden
+from dynaloop.experiments.recipe import (
+    CODE_KEYS,
+    build_recipe,
+    kind_module,
+    kind_of,
+    overridden,
+)
 from dynaloop.experiments.studies.grid import Grid, refuse_size
-from dynaloop.experiments.studies.inputs import Input, input_paths
-from dynaloop.worlds.naming import make_env
+from dynaloop.experiments.workers import Crashed, Worker
+from dynaloop.worlds.naming import adopt_definitions, make_env, packed_definitions
 
 NO_EFFECT = {"title", "threads", "seed", "seeds", "kept_seeds"}  # on what a cell of one seed gives
+
+
+class Sources:
+    """What the cells of one world need besides their settings.
+
+    Attributes:
+        in_name: The digests of the files that cells are named after, by absolute path.
+        definitions: For a worker's `adopt_definitions`.
+    """
+
+    def __init__(self, recipe: Mapping[str, Any]) -> None:
+        self.inputs = Inputs(recipe)
+        self.definitions = packed_definitions(self.inputs.names)
+        paths = [*map(str, neighbours(recipe.get("env", ""))), *named_paths(recipe)]
+        self.in_name = {os.path.abspath(p): file_digest(p) for p in paths if os.path.isfile(p)}
 
 
 @dataclass(frozen=True)
@@ -34,7 +60,7 @@ class Variant:
     name: str
     setting: dict[str, Any]
     recipe: dict[str, Any]
-    inputs: tuple[Input, ...]
+    sources: Sources
     seeds_used: int
 
 
@@ -52,10 +78,14 @@ class Cell:
         used = self.variant.seeds_used
         return self.variant.recipe | ({"seed": self.seed * used} if used else {})
 
+    def changes(self, folder: Path) -> str:
+        """Why the work in this folder is not this cell's. Empty if it is."""
+        return self.variant.sources.inputs.changes(folder, self.variant.sources.in_name)
+
 
 def setting_text(setting: Mapping[str, Any]) -> str:
     """As it would be typed after --set."""
-    typed = {k: v if isinstance(v, str) else json.dumps(v) for k, v in setting.items()}
+    typed = {k: str(v) if isinstance(v, str | float) else json.dumps(v) for k, v in setting.items()}
     return " ".join(value if key == "label" else f"{key}={value}" for key, value in typed.items())
 
 
@@ -73,7 +103,9 @@ def _values_at(grid: Grid, point: Mapping[str, Any]) -> dict[str, Any]:
     nested = {key: value for key, value in point.items() if "." in key}
     values = grid.recipe | {key: value for key, value in point.items() if key not in nested}
     values = overridden(_with_goal_inline(values), nested)
-    return {key: value for key, value in values.items() if key not in ("seed", "seeds")}
+    return {
+        key: value for key, value in values.items() if key not in ("seed", "seeds", "cell_timeout")
+    }
 
 
 def _one_agent_each(recipe: Contest, env: Any) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
@@ -97,38 +129,68 @@ def _seeds_used(recipe: Settings) -> int:
     return getattr(recipe, "tasks", 1)
 
 
+def _observation_space(world: tuple[str, dict[str, Any]]) -> Any:
+    with make_env(*world) as env:
+        return world_observation_space(env)
+
+
+def _space_in_worker(job: tuple[Any, bytes]) -> Any:
+    world, definitions = job
+    try:
+        adopt_definitions(definitions)
+        return _observation_space(world)
+    except Exception as error:
+        return DynaloopError(str(error))
+
+
 class _Planner:
     """Makes each environment and reads each file once, however many points share it."""
 
-    def __init__(self) -> None:
-        self.env: Callable[[str], Any] = cache(self._closed_env)
-        self.input = cache(Input.of)
-        self.paths = cache(lambda recipe: input_paths(json.loads(recipe)))
+    def __init__(self, seconds: float | None) -> None:
+        self._seconds, self._worker = seconds, Worker() if seconds else None
+        self._last_space: dict[str, Any] = {}
+        self.space: Callable[[str, Sources], Any] = cache(self._space)
+        self._sources = cache(lambda described: Sources(json.loads(described)))
 
-    @staticmethod
-    def _closed_env(described: str) -> Any:
-        with make_env(*json.loads(described)) as env:
-            return world_observation_space(env)
+    def close(self) -> None:
+        if self._worker:
+            self._worker.close()
+
+    def sources(self, recipe: Mapping[str, Any]) -> Sources:
+        keys = [key for key in (*CODE_KEYS, *PATH_SETTINGS) if key in recipe]
+        return self._sources(json.dumps({key: recipe[key] for key in keys}))
+
+    def _space(self, described: str, sources: Sources) -> Any:
+        name, _ = world = json.loads(described)
+        if self._worker is None:
+            with sources.inputs.in_use():
+                return _observation_space(world)
+        # Making it may hang too. Its cells then say so, and the others go on.
+        with suppress(Crashed):
+            found = self._worker.call(_space_in_worker, (world, sources.definitions), self._seconds)
+            if isinstance(found, DynaloopError):
+                raise found
+            self._last_space[name] = found
+        return self._last_space.get(name)
 
     def variants(self, values: dict[str, Any], point: dict[str, Any]) -> Iterator[Variant]:
         recipe = build_recipe(values, {})
         kind, fields = kind_of(recipe), type(recipe).model_fields
         getattr(kind_module(kind), "check", lambda _: None)(recipe)
         if isinstance(recipe, Contest):
-            world = {"env": recipe.env, "env_args": recipe.env_args}
-            parts = list(_one_agent_each(recipe, self.env(json.dumps([*world.values()]))))
-            paths = self.paths(json.dumps(world))
+            sources = self.sources(values := recipe.model_dump(mode="json", exclude_none=True))
+            world = json.dumps([values["env"], values["env_args"]])
+            parts = list(_one_agent_each(recipe, self.space(world, sources)))
         else:
             own = recipe.model_dump(mode="json", exclude_defaults=True, exclude=NO_EFFECT)
             parts = [({}, own | {key: values[key] for key in own.keys() & {"goal"}})]
-            paths = input_paths(parts[0][1])
-        inputs = tuple(map(self.input, paths))
+            sources = self.sources(parts[0][1])
         alone: dict[str, Any] = {key: 1 for key in ("seeds", "threads") if key in fields}
         for label, part in parts:
-            decisive = json.dumps([kind, part, [each.digest for each in inputs]], sort_keys=True)
+            decisive = json.dumps([kind, part, [*sources.in_name.values()]], sort_keys=True)
             name = hashlib.sha256(decisive.encode()).hexdigest()[:16]
             whole = dict(kind=kind, **part, **alone)
-            yield Variant(name, label | point, whole, inputs, _seeds_used(recipe))
+            yield Variant(name, label | point, whole, sources, _seeds_used(recipe))
 
 
 def _merged(same: Sequence[Variant], grid: Grid) -> Variant:
@@ -144,16 +206,18 @@ def _merged(same: Sequence[Variant], grid: Grid) -> Variant:
 
 def variants_of(grid: Grid) -> list[Variant]:
     """Every distinct run of the grid, each checked as far as it can be without running."""
-    planner, found = _Planner(), dict[str, list[Variant]]()
-    for point in grid.points():
-        try:
-            for variant in planner.variants(_values_at(grid, point), point):
-                found.setdefault(variant.name, []).append(variant)
-        except DynaloopError as error:
-            if not point:
-                raise
-            raise DynaloopError(f"Nothing was run. At {setting_text(point)}: {error}") from error
-        refuse_size(len(found) * len(grid.seeds))
+    found = dict[str, list[Variant]]()
+    with closing(_Planner(grid.cell_timeout)) as planner:
+        for point in grid.points():
+            try:
+                for variant in planner.variants(_values_at(grid, point), point):
+                    found.setdefault(variant.name, []).append(variant)
+            except DynaloopError as error:
+                if not point:
+                    raise
+                where = setting_text(point)
+                raise DynaloopError(f"Nothing was run. At {where}: {error}") from error
+            refuse_size(len(found) * len(grid.seeds))
     variants = [_merged(same, grid) for same in found.values()]
     if len(grid.seeds) > 1 and not any(variant.seeds_used for variant in variants):
         remedy = "Set fresh_starts, or give" if variants[0].recipe["kind"] == "cart" else "Give"

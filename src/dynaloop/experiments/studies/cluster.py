@@ -7,21 +7,26 @@ limited in the same way, and a cell that crashes takes no other with it.
 import json
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from importlib import invalidate_caches
 from pathlib import Path
 from secrets import token_hex
 from tempfile import TemporaryDirectory
 from threading import get_ident
-from typing import Any
+from typing import Any, NamedTuple
 
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.extras import import_extra
-from dynaloop.experiments.studies.cells import Cell
-from dynaloop.experiments.studies.inputs import Input, mirrored, relocated
+from dynaloop.experiments.inputs.loading import computed_imports, noting_imports
+from dynaloop.experiments.inputs.record import RECORD
+from dynaloop.experiments.inputs.watch import Watch, listening
+from dynaloop.experiments.studies.cells import Cell, Sources
+from dynaloop.experiments.studies.inputs import Mirror, contents_of, mirrored
 from dynaloop.experiments.studies.running import Failure, Outcomes, caught, files_of, store
 from dynaloop.experiments.workers import Crashed, Worker
+from dynaloop.worlds.naming import adopt_definitions
 
 SECONDS_TO_CONNECT = 10
 
@@ -40,35 +45,64 @@ class _Visit:
 _visits: dict[int, _Visit] = {}
 
 
-def _run_in_copy(job: tuple[dict[str, Any], str, Path]) -> dict[str, bytes] | Failure:
-    recipe, client_folder, root = job
+class _Parcel(NamedTuple):
+    """What the cells of one world need from the client, whose paths are only text here."""
+
+    contents: dict[str, bytes]
+    definitions: bytes
+    roots: list[str]
+    named: list[str]
+    busy: set[str]
+    code: dict[str, str | None]
+
+    @classmethod
+    def of(cls, sources: Sources) -> "_Parcel":
+        inputs = sources.inputs
+        texts = inputs.roots, [*inputs.named], inputs.busy, inputs.code
+        return cls(contents_of(inputs), sources.definitions, *texts)
+
+
+def _run_in_copy(job: tuple[dict[str, Any], str, Path, _Parcel]) -> dict[str, bytes] | Failure:
+    recipe, client_folder, root, parcel = job
 
     def run() -> dict[str, bytes]:
+        mirror = Mirror(root, client_folder)
         (here := mirrored(client_folder, root)).mkdir(parents=True, exist_ok=True)
         os.chdir(here)
+        copies = [str(mirrored(folder, root)) for folder in parcel.roots]
+        sys.path[:] = dict.fromkeys([*copies, *sys.path])
+        invalidate_caches()
+        adopt_definitions(parcel.definitions)
+        named = {str(mirror.place_of(text)): text for text in parcel.named}
         with TemporaryDirectory(dir=root) as scratch:
-            files = files_of(relocated(recipe, root), Path(scratch))
-        # Results name the client's paths, wherever they were computed.
-        texts = (name for name in files if name.endswith((".json", ".toml")))
-        return files | {name: files[name].replace(os.fsencode(root), b"") for name in texts}
+            watch = Watch(Path(scratch, RECORD), named, parcel.busy, parcel.code.values())
+            watch.record.touch()
+            for path in computed_imports():
+                watch("imported", Path(path))
+            code = {str(mirrored(path, root)): digest for path, digest in parcel.code.items()}
+            with noting_imports(code), listening(watch):
+                files = files_of(mirror.relocated(recipe), Path(scratch))
+            files[RECORD] = watch.record.read_bytes()
+        return {name: mirror.restored(name, content) for name, content in files.items()}
 
     return caught(run)
 
 
-def _on_worker(described: str, contents: Mapping[str, bytes]) -> dict[str, bytes] | Failure:
-    token, recipe, client_folder = json.loads(described)
+def _on_worker(described: str, parcel: _Parcel) -> dict[str, bytes] | Failure:
+    token, recipe, client_folder, seconds = json.loads(described)
     visit = _visits.get(get_ident())
     if visit is None or visit.token != token:  # an earlier sweep's code may since have changed
         if visit:
             visit.close()
         visit = _visits[get_ident()] = _Visit(token)
     root = Path(visit.disk.name).resolve()
-    for path, content in contents.items():
+    for path, content in parcel.contents.items():
         if not (copy := mirrored(path, root)).exists():
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(content)
     try:
-        return visit.worker.call(_run_in_copy, (recipe, client_folder, root))
+        job = recipe, client_folder, root, parcel._replace(contents={})
+        return visit.worker.call(_run_in_copy, job, seconds)
     except Crashed as crash:
         return Failure(str(crash))
 
@@ -77,13 +111,6 @@ def _leave(token: str) -> None:
     for thread, visit in list(_visits.items()):
         if visit.token == token:
             _visits.pop(thread).close()
-
-
-def _contents(inputs: Sequence[Input]) -> dict[str, bytes]:
-    contents = {each.path: Path(each.path).read_bytes() for each in inputs}
-    for each in inputs:
-        each.require_unchanged()
-    return contents
 
 
 def _connect(distributed: Any, address: str) -> Any:
@@ -99,17 +126,19 @@ def _connect(distributed: Any, address: str) -> Any:
     return client
 
 
-def run_on_cluster(cells: Sequence[Cell], sweep: Path, address: str) -> Outcomes:
+def run_on_cluster(
+    cells: Sequence[Cell], sweep: Path, address: str, seconds: float | None
+) -> Outcomes:
     """Each cell as it ends. Dask gives the cells of a lost worker to the others."""
     distributed, token = import_extra("distributed", "dask", "A cluster"), token_hex(8)
     with _connect(distributed, address) as client:
         # A task, unlike scattered data, is made again if the worker that held it is lost.
         sent = {
-            inputs: client.submit(partial(dict, _contents(inputs)), pure=False)
-            for inputs in {cell.variant.inputs for cell in cells}
+            sources: client.submit(partial(_Parcel, *_Parcel.of(sources)), pure=False)
+            for sources in {cell.variant.sources for cell in cells}
         }
-        described = [json.dumps([token, cell.recipe, os.getcwd()]) for cell in cells]
-        files = [sent[cell.variant.inputs] for cell in cells]
+        described = [json.dumps([token, cell.recipe, os.getcwd(), seconds]) for cell in cells]
+        files = [sent[cell.variant.sources] for cell in cells]
         waiting = dict(zip(client.map(_on_worker, described, files), cells, strict=True))
         try:
             for future in distributed.as_completed(waiting, loop=client.loop):
@@ -120,6 +149,7 @@ def run_on_cluster(cells: Sequence[Cell], sweep: Path, address: str) -> Outcomes
                         "command: finished cells are kept."
                     )
                 if not isinstance(outcome, Failure):
+                    outcome[RECORD] = cell.variant.sources.inputs.first_line() + outcome[RECORD]
                     outcome = caught(partial(store, outcome, sweep / cell.folder))
                 future.release()
                 yield cell, outcome

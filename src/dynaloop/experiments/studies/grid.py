@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import product
 from pathlib import Path
+from threading import TIMEOUT_MAX
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,13 @@ class Grid:
             return list(dict.fromkeys(whole_number("seed", seed) for seed in self.axes["seed"]))
         first = whole_number("seed", self.recipe.get("seed", 0))
         return range(first, first + whole_number("seeds", self.recipe.get("seeds", 1), least=1))
+
+    @property
+    def cell_timeout(self) -> float | None:
+        seconds = self.recipe.get("cell_timeout", math.inf)
+        if type(seconds) not in (int, float) or not seconds > 0:
+            raise DynaloopError(f"cell_timeout cannot be {seconds!r}. Give seconds above 0.")
+        return seconds if seconds < TIMEOUT_MAX else None
 
     def points(self) -> Iterator[dict[str, Any]]:
         axes = {key: values for key, values in self.axes.items() if key != "seed"}
@@ -95,11 +103,11 @@ def _storable(name: str, value: Any) -> Any:
         return list(part) if isinstance(part, range) else os.fspath(part)
 
     try:
-        value = json.loads(json.dumps(value, default=plain, allow_nan=False))
+        value = json.loads(json.dumps(value, default=plain))
         tomli_w.dumps({name: value})
     except (TypeError, ValueError) as error:
         raise DynaloopError(
-            f"A sweep cannot store {name} = {value!r:.60}. Give finite numbers, text, lists or "
+            f"A sweep cannot store {name} = {value!r:.60}. Give numbers, text, lists or "
             "tables, a log as the path of its file, and an environment by name."
         ) from error
     return value
@@ -144,14 +152,19 @@ def read_grid(
             for name in merged.get(key, [recipe.get(key)]):
                 if name not in (trusted or ()):
                     refuse_code(str(source), key, name, None if trusted is None else "--env NAME")
+    if "cell_timeout" in merged:
+        raise DynaloopError("All cells share one cell_timeout. Take it out of the grid.")
     if "kind" in merged:
         raise DynaloopError("A sweep is of one kind of recipe. Run a sweep for each kind.")
     if "seeds" in merged or ("seed" in given and "seeds" in overrides):
         raise DynaloopError("Give seeds as one count, or list them in the grid as seed = [3, 7].")
     points = math.prod(len(values) for key, values in merged.items() if key != "seed")
     refuse_size(points * len(merged.get("seed", [0])))
+    shared = overridden(recipe, overrides)
+    if shared.get("cell_timeout") is None:
+        shared.pop("cell_timeout", None)
     grid = Grid(
-        {key: _storable(key, value) for key, value in overridden(recipe, overrides).items()},
+        {key: _storable(key, value) for key, value in shared.items()},
         {key: _storable(key, values) for key, values in merged.items()},
     )
     refuse_size(points * len(grid.seeds))

@@ -4,7 +4,7 @@ import errno
 import os
 import traceback
 from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from dynaloop.experiments.recipe import build_recipe
 from dynaloop.experiments.store import run_files
 from dynaloop.experiments.studies.cells import Cell
 from dynaloop.experiments.workers import Crashed, in_processes
+from dynaloop.worlds.naming import adopt_definitions
 
 FINISHED = "result.json"
 ERROR = "error.txt"
@@ -67,7 +68,8 @@ def tidy_up(folder: Path) -> None:
     """Remove what a finished cell's attempts left behind."""
     discard_checkpoints(folder)
     for leftover in (*folder.glob(PARTIAL), folder / ERROR, folder / _LOCK):
-        leftover.unlink(missing_ok=True)
+        with suppress(OSError):  # on Windows, while it is being read
+            leftover.unlink()
 
 
 def _run_here(job: tuple[Cell, Path]) -> Failure | None:
@@ -76,17 +78,25 @@ def _run_here(job: tuple[Cell, Path]) -> Failure | None:
     def run() -> None:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / _LOCK):  # a killed sweep's worker may still be stopping
-            files = files_of(cell.recipe, folder)
-            for each in cell.variant.inputs:
-                each.require_unchanged()
+            inputs = cell.variant.sources.inputs
+            adopt_definitions(cell.variant.sources.definitions)
+            with inputs.recorded(folder) as watch:
+                files = files_of(cell.recipe, folder)
+            try:
+                inputs.require_unchanged(watch.outputs)
+            except DynaloopError:
+                watch.add(file="an input", digest="mixed")  # undoing the change will not mend it
+                raise
             store(files, folder)
 
     return caught(run)
 
 
-def run_locally(cells: Sequence[Cell], sweep: Path, workers: int) -> Outcomes:
+def run_locally(
+    cells: Sequence[Cell], sweep: Path, workers: int, seconds: float | None
+) -> Outcomes:
     """Each cell as it ends. Workers write their own, so the disk never holds the others up."""
     jobs = [(cell, Path(os.path.abspath(sweep), cell.folder)) for cell in cells]
-    with closing(in_processes(_run_here, jobs, workers)) as outcomes:
+    with closing(in_processes(_run_here, jobs, workers, seconds)) as outcomes:
         for (cell, _), outcome in outcomes:
             yield cell, Failure(str(outcome)) if isinstance(outcome, Crashed) else outcome

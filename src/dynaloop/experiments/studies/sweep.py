@@ -2,10 +2,13 @@
 
 import json
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from secrets import token_hex
 from typing import Any, NamedTuple
 
 import tomli_w
@@ -29,6 +32,7 @@ from dynaloop.experiments.studies.running import ERROR, FINISHED, Outcomes, run_
 
 MAX_WORKERS = 1024
 TABLE = "results.csv"
+OUTDATED = "outdated"
 MARK = "sweep.json"
 SWEEP_FORMAT = 1  # of the folder, and of how cells are named
 
@@ -46,12 +50,12 @@ class Machines:
         if self.workers is not None and whole_number("workers", self.workers, 1) > MAX_WORKERS:
             raise DynaloopError(f"workers cannot be {self.workers}. Give at most {MAX_WORKERS}.")
 
-    def run(self, cells: Sequence[Cell], folder: Path) -> Outcomes:
+    def run(self, cells: Sequence[Cell], folder: Path, seconds: float | None) -> Outcomes:
         if self.cluster and cells:
             from dynaloop.experiments.studies.cluster import run_on_cluster
 
-            return run_on_cluster(cells, folder, self.cluster)
-        return run_locally(cells, folder, int(self.workers or usable_cores()))
+            return run_on_cluster(cells, folder, self.cluster, seconds)
+        return run_locally(cells, folder, int(self.workers or usable_cores()), seconds)
 
 
 class Found(NamedTuple):
@@ -95,6 +99,8 @@ class Sweep:
     def _found(self, cell: Cell) -> Found:
         if cell.folder not in self._read and (self.folder / cell.folder / FINISHED).exists():
             with suppress(DynaloopError):  # a damaged cell counts as not run
+                if cell.changes(self.folder / cell.folder):
+                    return Found()
                 result = read_run(self.folder / cell.folder)
                 found = Found(list(self.tidy.rows(result.summary, result.details)))
                 if result.summary["kind"] == "train":
@@ -106,7 +112,24 @@ class Sweep:
     def unfinished(self, cells: Sequence[Cell]) -> list[Cell]:
         return [cell for cell in cells if not self._found(cell).rows]
 
+    def _set_aside_outdated(self, cells: Sequence[Cell]) -> None:
+        """Work from other inputs is kept, and comes back if the change is undone."""
+        reasons: Counter[str] = Counter()
+        for cell in cells:
+            here = self.folder / cell.folder
+            kept = self.folder / OUTDATED / here.name
+            if changed := cell.changes(here):
+                reasons[changed] += 1
+                kept.mkdir(parents=True, exist_ok=True)
+                here.rename(kept / token_hex(4))
+            if not here.exists():
+                for same in islice((old for old in kept.glob("*") if not cell.changes(old)), 1):
+                    same.rename(here)
+        for changed, count in reasons.items():
+            print(f"{count:,} cells go to {self.folder / OUTDATED}: {changed}", file=sys.stderr)
+
     def run(self, cells: Sequence[Cell], machines: Machines, progress: Progress) -> None:
+        self._set_aside_outdated(self.unfinished(cells))
         # Seed by seed, so that a sweep that is stopped has tried every setting. The order turns
         # round with each seed, so that a rig's drift favours none.
         turns = sorted(
@@ -119,7 +142,7 @@ class Sweep:
             if self._found(cell).rows:
                 tidy_up(self.folder / cell.folder)
         progress(earlier, len(cells))
-        with closing(machines.run(waiting, self.folder)) as outcomes:
+        with closing(machines.run(waiting, self.folder, self.grid.cell_timeout)) as outcomes:
             for done, (cell, failure) in enumerate(outcomes, earlier + 1):
                 if failure and failure.disk_full:
                     raise DynaloopError(
@@ -183,7 +206,8 @@ def run_sweep(sweep: Sweep, machines: Machines, progress: Progress = no_progress
     grid, stopped = sweep.grid, None
     cells, recipe = cells_of(sweep.variants, grid.seeds), {**grid.recipe, "grid": grid.axes}
     for stale in (FINISHED, TABLE, "report.html"):
-        (sweep.folder / stale).unlink(missing_ok=True)
+        with suppress(OSError):  # on Windows, while it is being read
+            (sweep.folder / stale).unlink()
     text = tomli_w.dumps({"format": RECIPE_FORMAT, **recipe}, multiline_strings=True)
     write_atomically(sweep.folder / "recipe.toml", text.encode())
     try:

@@ -1,0 +1,1 @@
+"""What a run depends on besides its recipe, and whether any of that has changed."""
