@@ -61,8 +61,16 @@ def test_gain_lag_and_delay_are_recovered(delay):
     summary = dl.fit({"u": inputs, "y": outputs}, **COLUMNS, dt=0.5).summary
     effect = summary["effects"]["u"]["y"]
     assert (effect["gain"], effect["lag"]) == pytest.approx((-3, 5), rel=0.03)
-    assert effect["dead_time"] == pytest.approx(max(delay / 2, 0.5), abs=0.2)
+    assert effect["dead_time"] == pytest.approx(max(delay / 2, 0), abs=0.2)
     assert summary["held_out_rmse"]["y"] < 0.025
+
+
+@pytest.mark.parametrize("dt", [1, 30])
+def test_a_slow_plant_is_given_no_dead_time(dt):
+    inputs = np.tile(np.repeat([0.0, 1.0], [350, 550]), 2)
+    log = {"u": inputs, "y": lagged(inputs, np.exp(-1 / 100), 0)}
+    effect = dl.fit(log, **COLUMNS, dt=dt).summary["effects"]["u"]["y"]
+    assert (effect["dead_time"], effect["lag"]) == pytest.approx((0, 100 * dt), abs=0.3 * dt)
 
 
 def test_the_test_log_influences_nothing():

@@ -19,6 +19,7 @@ class Reaction:
         gain: Where the response has got to when it settles, or else at the end of the log's length.
         agreement: The share of members whose response has the same sign.
         settles: If not, as in an integrator, only the slope `gain / lag` means anything.
+        dt: The step of the model that gave the response.
     """
 
     gain: float
@@ -26,6 +27,7 @@ class Reaction:
     lag: float
     agreement: float
     settles: bool = True
+    dt: float = 0.0
 
     @classmethod
     def of(cls, responses: np.ndarray, dt: float) -> "Reaction":
@@ -35,27 +37,34 @@ class Reaction:
         if abs(gain) < 0.2 * np.abs(curve).max():  # an effect that fades is judged at its height
             gain = float(curve[np.abs(curve).argmax()])
         if not gain:
-            return cls(0.0, dt, dt, 0.0)
+            return cls(0.0, 0.0, dt, 0.0, dt=dt)
         risen = np.maximum.accumulate(curve / gain)
         early, late = np.interp([0.283, 0.632], risen, np.arange(len(curve)) * dt)
         lag = max(1.5 * (late - early), dt / 2)
-        signs = responses[:, np.argmax(risen >= 0.99)] * gain > 0
+        agreement = float(np.mean(responses[:, np.argmax(risen >= 0.99)] * gain > 0))
         slopes = np.diff(risen) / dt
         if slopes[-1] > 0.5 * slopes.max():  # still rising: use the tangent where it gets going
             row = int(np.argmax(slopes > 0.9 * slopes.max()))
-            dead_time = max(row * dt - risen[row] / slopes[row], 2 * dt)
-            return cls(gain, float(dead_time), float(1 / slopes[row]), float(signs.mean()), False)
-        return cls(gain, float(max(late - lag, 0.03 * lag, dt)), float(lag), float(signs.mean()))
+            dead_time = max(row * dt - risen[row] / slopes[row], 0)
+            return cls(gain, float(dead_time), float(1 / slopes[row]), agreement, False, dt)
+        return cls(gain, float(max(late - lag, 0)), float(lag), agreement, dt=dt)
+
+    @property
+    def design_delay(self) -> float:
+        """The dead time to tune for. A rule that divides by none would give an endless gain."""
+        least = max(0.03 * self.lag, self.dt) if self.settles else 2 * self.dt
+        return max(self.dead_time, least)
 
     @property
     def seconds(self) -> float:
         """How long a response takes."""
-        return self.dead_time + (self.lag if self.settles else min(self.lag, 8 * self.dead_time))
+        delay = self.design_delay
+        return delay + (self.lag if self.settles else min(self.lag, 8 * delay))
 
     def rule_of_thumb(self) -> Pid:
         """Skogestad's SIMC rule, with the closed loop as fast as the dead time."""
-        kp = self.lag / (2 * self.dead_time * (self.gain or 1))
-        return Pid(kp=kp, ki=kp / min(self.lag, 8 * self.dead_time))
+        kp = self.lag / (2 * self.design_delay * (self.gain or 1))
+        return Pid(kp=kp, ki=kp / min(self.lag, 8 * self.design_delay))
 
 
 def reactions(model: PlantModel, steps: int) -> tuple[list[list[Reaction]], np.ndarray]:

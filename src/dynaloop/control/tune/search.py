@@ -154,7 +154,7 @@ def tune(
         ):
             guess = loop.rule_of_thumb()
             kp = guess.kp * own[0]
-            derivative, smoothing = own[2:] * loop.dead_time / 4
+            derivative, smoothing = own[2:] * loop.design_delay / 4
             pids[name] = Pid(
                 kp=kp, ki=guess.ki * own[0] / own[1], kd=kp * derivative, filter=smoothing
             )
@@ -177,7 +177,7 @@ def tune(
     if goal.policy == "pid":
         return as_pid(best)
     as_linear, size = _around(
-        practice, as_pid(best), min(loop.dead_time for loop in loops.values())
+        practice, as_pid(best), min(loop.design_delay for loop in loops.values())
     )
     best = evolve(
         lambda changes: objective(as_linear(changes)),
