@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from dynaloop.data import sentinels
 from dynaloop.data.log import Log
+from dynaloop.data.signals import held
 
 FEEDBACK_LAGS = 4
 FEEDBACK_ROWS = 20_000
@@ -21,27 +23,50 @@ class Sensor:
     high: float | None
 
 
+def _spikes(values: np.ndarray) -> np.ndarray:
+    """Lone readings that leap over the whole usual range and back."""
+    found, rows = np.zeros(len(values), dtype=bool), np.flatnonzero(np.isfinite(values))
+    if len(rows) >= 20:
+        smooth = np.median(sliding_window_view(np.pad(values[rows], 3, "reflect"), 7), axis=1)
+        leaps = np.abs(values[rows] - smooth)
+        if np.ptp(smooth):
+            found[rows] = leaps > max(np.ptp(smooth), 30 * np.quantile(leaps, 0.9))
+    return found
+
+
 def without_spikes(log: Log, outputs: Sequence[str]) -> Log:
-    """Leave out lone readings that leap over the whole usual range and back, such as -999."""
-    readings = log.outputs
-    if len(readings) < 20:
-        return log
-    notes, ends = list(log.notes), np.cumsum(log.lengths)
+    """Leave out spikes, and the codes that a failed sensor gives."""
+    inputs, readings, notes = log.inputs, log.outputs, list(log.notes)
+    ends = np.cumsum(log.lengths)
+    starts = np.isin(np.arange(ends[-1]), ends)
+
+    def note(what: str, values: np.ndarray, faulty: np.ndarray, remedy: str) -> None:
+        source = log.episodes[np.searchsorted(ends, faulty.argmax(), side="right")].source
+        notes.append(
+            f"Spikes in {what}: {faulty.sum():,}, the first {values[faulty][0]:g} in {source}. "
+            f"{remedy}."
+        )
+
+    for values in inputs.T:
+        if (faulty := sentinels.in_input(values)).any():
+            note("an input", values, faulty, "The previous value is held")
+            values[:] = held(np.where(faulty, np.nan, values))
     for name, values in zip(outputs, readings.T, strict=True):
-        rows = np.flatnonzero(np.isfinite(values))
-        known = values[rows]
-        smooth = np.median(sliding_window_view(np.pad(known, 3, "reflect"), 7), axis=1)
-        leaps = np.abs(known - smooth)
-        spikes = leaps > max(np.ptp(smooth), 30 * np.quantile(leaps, 0.9))
-        if spikes.any() and np.ptp(smooth):
-            source = log.episodes[np.searchsorted(ends, rows[spikes][0], side="right")].source
-            notes.append(
-                f"Spikes in {name}: {spikes.sum():,}, the first {known[spikes][0]:g} in {source}. "
-                "They are left out as faulty readings."
-            )
-            values[rows[spikes]] = np.nan
-    parts = zip(log.episodes, np.split(readings, ends[:-1]), strict=True)
-    return replace(log, episodes=[replace(e, outputs=part) for e, part in parts], notes=notes)
+        given = values.copy()
+        # One code may hide the next, as when a sensor says -127 and then 85 as it wakes.
+        for _ in range(3):
+            if not (faulty := sentinels.in_output(values, starts, inputs)).any():
+                break
+            values[faulty] = np.nan
+        values[_spikes(values)] = np.nan
+        if (faulty := np.isnan(values) & ~np.isnan(given)).any():
+            note(name, given, faulty, "They are left out as faulty readings")
+    parts = zip(
+        log.episodes, np.split(inputs, ends[:-1]), np.split(readings, ends[:-1]), strict=True
+    )
+    return replace(
+        log, episodes=[replace(e, inputs=u, outputs=y) for e, u, y in parts], notes=notes
+    )
 
 
 def _clips_at_top(values: np.ndarray, step: float) -> bool:

@@ -1,8 +1,8 @@
-"""Finding named columns in CSV, TSV and Excel files as people save them, and in DataFrames."""
+"""Finding named columns, and the rows that hold data, in files and in tables in memory."""
 
-import csv
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -11,39 +11,37 @@ from typing import Any
 import numpy as np
 
 from dynaloop.core.errors import DynaloopError, unknown
-from dynaloop.data.column import Column, name_and_unit
+from dynaloop.data.column import Column, name_and_unit, with_unit
+from dynaloop.data.files import HEADER_WITHIN, Grid, grids_in
+from dynaloop.data.numerals import decimal_mark
 
-SEPARATORS = ",;\t| "
-WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-HEADER_WITHIN = 200  # rows
-MAX_BYTES = 2**31
-MAX_WORKBOOK_BYTES = 2**27
-MAX_ROWS = 20_000_000
-
-Rows = Callable[[], Iterator[Sequence[Any]]]
+VALUE = re.compile(r"(?!1/[a-z])[-+−]?[.,]?\d|(true|false|on|off|yes|no)$", re.I)
+SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average|avg|min|max)(imum)?:?", re.I)
 
 
 def _matches(header: Sequence[str], name: str) -> list[int]:
-    """An exact heading wins. Otherwise letter case may differ, and one side may omit its unit."""
+    """An exact heading wins. Otherwise case and spacing may differ, and one may omit its unit."""
     bare, unit = name_and_unit(name)
     parsed = [name_and_unit(heading) for heading in header]
     return (
         [index for index, heading in enumerate(header) if heading == name.strip()]
         or [index for index, each in enumerate(parsed) if each == (bare, unit)]
         or [
-            index for index, each in enumerate(parsed) if each[0] == bare and not (unit and each[1])
+            index
+            for index, (other, its_unit) in enumerate(parsed)
+            if other.replace(" ", "") == bare.replace(" ", "") and not (unit and its_unit)
         ]
     )
 
 
 @dataclass(frozen=True)
 class Table:
-    """A header, and a way to read some of its columns in one pass."""
+    """A header, a way to read some of its columns in one pass, and the first cells of each."""
 
     name: str
     header: list[str]
     read: Callable[[Sequence[int]], list[Column]]
+    samples: list[list[str]]
 
     def find(self, name: str) -> int | None:
         found = _matches(self.header, name)
@@ -62,116 +60,111 @@ class Table:
         return found
 
 
-def _used(row: Sequence[Any]) -> int:
-    """The number of cells, less any empty ones at the end."""
-    return next((n for n in range(len(row), 0, -1) if str(row[n - 1]).strip()), 0)
+def _holds_data(cells: np.ndarray, start: int) -> np.ndarray:
+    """Not blank rows, remarks, totals, or the rows above `start` when they come again."""
+    first, others = cells[0], (cells[1:] != "").any(axis=0)
+    kept = ~np.isin(first.astype("U2"), ["# ", "``"])
+    kept[:start] = False
+    for row in np.flatnonzero(others[:start]):
+        again = np.flatnonzero(cells[1] == cells[1, row])
+        kept[again[(cells[:, again] == cells[:, [row]]).all(axis=0)]] = False
+    if not others.all():
+        labels = set(first[others & kept])
+        for row in np.flatnonzero(kept & ~others):
+            text = str(first[row]).strip()
+            kept[row] = bool(text and (VALUE.match(text) or first[row] in labels))
+    for row in np.flatnonzero(kept)[:-10:-1]:
+        if not SUMMARY.fullmatch(str(first[row]).strip()) or np.sum(first == first[row]) > 1:
+            break
+        kept[row] = False
+    return kept
 
 
-def _from_rows(name: str, rows: Rows, wanted: Sequence[str], separator: str) -> tuple[Any, Table]:
+def _rows_of_units(cells: np.ndarray) -> int:
+    """How many rows of words stand between the header and the numbers."""
+    valued = [any(VALUE.match(str(cell).strip()) for cell in row) for row in cells.T[:4]]
+    return int(np.argmax(valued)) if valued else 0
+
+
+def _under_header(grid: Grid, wanted: Sequence[str]) -> tuple[tuple[int, bool, int], Table]:
     """The table under the row that most looks like its header, and how much it looks like one."""
-    top = [
-        [str(cell).strip().lstrip("# ") for cell in row] for row in islice(rows(), HEADER_WITHIN)
+    top = [[str(cell).strip().lstrip("# ") for cell in row] for row in grid.top] or [[""]]
+    widths = [max((n for n, cell in enumerate(row, 1) if cell), default=0) for row in top]
+    scores = [
+        (sum(bool(_matches(row[:width], each)) for each in wanted), width)
+        for row, width in zip(top, widths, strict=True)
     ]
-    scores = [(sum(bool(_matches(row, each)) for each in wanted), _used(row)) for row in top]
-    start = max(range(len(top)), key=scores.__getitem__, default=0)
-    header = top[start] if top else []
+    start = max(range(len(top)), key=scores.__getitem__)
+    header = top[start][: max(widths[start], 1)]
 
     def read(indices: Sequence[int]) -> list[Column]:
-        cells: list[list[Any]] = [[] for _ in indices]
-        numbers, width, cut_short = [], len(header), False
-        for number, row in enumerate(islice(rows(), start + 1, None), start + 2):
-            first = str(row[0]).strip() if row else ""
-            if first.startswith(("# ", "```")) or not (first or _used(row)):
-                continue
-            if len(row) > width and _used(row) > width:
-                raise DynaloopError(
-                    f"{name}, row {number}: there are {_used(row)} cells, but the header has "
-                    f"{width}. Look for a stray separator, or a decimal comma without quotes."
-                )
-            if number > MAX_ROWS:
-                raise DynaloopError(f"{name} has over {MAX_ROWS:,} rows. Give a part of it.")
-            cut_short = len(row) <= max(indices)
-            for column, index in zip(cells, indices, strict=True):
-                column.append(row[index] if index < len(row) else "")
-            numbers.append(number)
-        kept = len(numbers) - cut_short  # a logger that was stopped leaves half a last line
-        if not kept:
-            raise DynaloopError(f"{name} has no rows below its header (row {start + 1}). Log some.")
-        lines = np.array(numbers[:kept])
+        used = sorted({0, *indices})
+        *columns, after, beyond = grid.columns(len(header), [*used, used[-1] + 1, len(header)])
+        cells = np.array(columns if len(used) > 1 else columns * 2)
+        units = _rows_of_units(cells[:, start + 1 :])
+        rows = np.flatnonzero(_holds_data(cells, start + 1 + units))
+        if not len(rows):
+            raise DynaloopError(
+                f"{grid.name} has no rows below its header (row {start + 1}). Log some."
+            )
+        for row in rows[beyond[rows] != ""]:
+            if (
+                used[-1] + 1 < len(header)
+                and VALUE.match(columns[-1][row])
+                and after[row][:1].isalpha()
+            ):
+                continue  # the separator is in a remark, past the cells that are read
+            raise DynaloopError(
+                f"{grid.name}, row {row + 1}: there are {len(header) + 1} cells or more, but the "
+                f"header has {len(header)}. Look for a stray separator, or a decimal comma "
+                "without quotes."
+            )
+        mark, numbers = decimal_mark(grid.top[start:].ravel(), grid.separator), rows + 1
         return [
-            Column(name, header[index], column[:kept], lines, separator == ";")
-            for column, index in zip(cells, indices, strict=True)
+            Column(
+                grid.name,
+                with_unit(header[index], str(column[start + 1]) if units else ""),
+                column[rows],
+                numbers,
+                mark,
+            )
+            for index in indices
+            for column in [cells[used.index(index)]]
         ]
 
-    return max(scores, default=(0, 0)), Table(name, header, read)
-
-
-def _text_table(path: Path, wanted: Sequence[str]) -> Table:
-    from charset_normalizer import from_bytes
-
-    with path.open("rb") as file:
-        sample = file.read(2**16)
-    guess = from_bytes(
-        sample.rpartition(b"\n")[0] or sample, cp_isolation=ENCODINGS, threshold=1
-    ).best()
-    if guess is None:
-        raise DynaloopError(f"{path} is not text. Save it as CSV in UTF-8, or as .xlsx.")
-    encoding = guess.encoding.replace("utf_8", "utf_8_sig")
-
-    def split_at(separator: str) -> Rows:
-        def rows() -> Iterator[list[str]]:
-            with path.open(encoding=encoding, errors="replace", newline="") as file:
-                reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
-                try:
-                    yield from reader
-                except csv.Error as error:
-                    raise DynaloopError(
-                        f"{path}, row {reader.line_num}: {error}. Look for an unclosed quote."
-                    ) from error
-
-        return rows
-
-    tried = [_from_rows(str(path), split_at(each), wanted, each) for each in SEPARATORS]
+    samples = [[row[n] for row in top[start + 1 :]] for n in range(len(header))]
     # Spaces also occur inside headings, so they separate only if that finds more of the columns.
-    return max(tried, key=lambda each: (each[0][0], each is not tried[-1], each[0][1]))[1]
-
-
-def _sheets(path: Path, wanted: Sequence[str]) -> list[Table]:
-    """Every sheet that has the columns."""
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    try:
-        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            grids = {
-                sheet: book.get_sheet_by_name(sheet, load_merged_cells=False).to_python(
-                    skip_empty_area=False
-                )
-                for sheet in book.sheet_names
-            }
-    except CalamineError as error:
-        raise DynaloopError(f"{path} is not a workbook ({error}). Save it again.") from error
-    tried = [
-        _from_rows(f"{path}, sheet {sheet!r}", grid.__iter__, wanted, "")
-        for sheet, grid in grids.items()
-    ]
-    complete = [table for score, table in tried if score[0] == len(wanted)]
-    return complete or [max(tried, key=lambda each: each[0])[1]]
+    rank = scores[start][0], grid.separator != " ", scores[start][1]
+    return rank, Table(grid.name, header, read, samples)
 
 
 def _file_tables(path: Path, wanted: Sequence[str]) -> list[Table]:
-    is_workbook = path.suffix.lower() in WORKBOOKS
-    limit = MAX_WORKBOOK_BYTES if is_workbook else MAX_BYTES
-    try:
-        size = path.stat().st_size
-        if not 0 < size <= limit:
-            problem = f"over {limit:,} bytes" if size else "empty"
-            raise DynaloopError(f"{path} is {problem}. Check that it is the right file.")
-        return _sheets(path, wanted) if is_workbook else [_text_table(path, wanted)]
-    except OSError as error:
-        raise DynaloopError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    """Every sheet or archived file that has the columns, or else the nearest thing."""
+    tried = [
+        max((_under_header(grid, wanted) for grid in grids), key=lambda each: each[0])
+        for grids in grids_in(path)
+    ]
+    if not tried:
+        raise DynaloopError(f"{path} is empty. Check that it is the right file.")
+    complete = [table for rank, table in tried if rank[0] == len(wanted)]
+    return complete or [max(tried, key=lambda each: each[0])[1]]
+
+
+def _cells(values: Any) -> np.ndarray:
+    """Masked and missing entries become NaN, NaT or None."""
+    import pandas as pd
+
+    if np.ndim(values) != 1:
+        return np.asarray(values)
+    series = pd.Series(values if hasattr(values, "dtype") else list(values))
+    if isinstance(series.dtype, np.dtype):
+        return series.to_numpy()
+    return series.astype(object).where(series.notna(), None).to_numpy()
 
 
 def _memory_table(name: str, frame: Any) -> Table:
+    import pandas as pd
+
     if isinstance(frame, np.ndarray) and frame.ndim == 2:
         frame = dict(enumerate(frame.T))
     keys = getattr(getattr(frame, "dtype", None), "names", None) or getattr(frame, "columns", None)
@@ -180,17 +173,17 @@ def _memory_table(name: str, frame: Any) -> Table:
             f"A log cannot be a {type(frame).__name__}. Give a path, a DataFrame, a dict of "
             "columns or a 2-D array, or a list of those."
         )
-    columns = [(key, frame[key]) for key in (frame if keys is None else keys)]
-    index = getattr(frame, "index", None)  # pandas keeps time there
-    if getattr(index, "name", None) or getattr(getattr(index, "dtype", None), "kind", "") in (
-        "m",
-        "M",
-    ):
-        columns.append((getattr(index, "name", None) or "time", index))
-    header = [str(key).strip() for key, _ in columns]
+    columns = [(str(key).strip(), frame[key]) for key in (frame if keys is None else keys)]
+    if isinstance(frame, pd.DataFrame):
+        for level in map(frame.index.get_level_values, reversed(range(frame.index.nlevels))):
+            unnamed = "time" if level.dtype.kind in "mM" else ""
+            heading = unnamed if level.name is None else str(level.name)
+            if (heading or level.dtype.kind == "O") and heading not in dict(columns):
+                columns.insert(0, (heading, level))
+    header = [heading for heading, _ in columns]
 
     def read(indices: Sequence[int]) -> list[Column]:
-        arrays = [np.asarray(columns[index][1]) for index in indices]
+        arrays = [_cells(columns[index][1]) for index in indices]
         for index, array in zip(indices, arrays, strict=True):
             if array.ndim != 1 or not array.size or array.shape != arrays[0].shape:
                 raise DynaloopError(
@@ -202,7 +195,8 @@ def _memory_table(name: str, frame: Any) -> Table:
             Column(name, header[i], each, rows) for i, each in zip(indices, arrays, strict=True)
         ]
 
-    return Table(name, header, read)
+    firsts = (islice(cells, HEADER_WITHIN) if np.iterable(cells) else () for _, cells in columns)
+    return Table(name, header, read, [[*map(str, cells)] for cells in firsts])
 
 
 def named_sources(sources: Any) -> list[tuple[str, Any]]:

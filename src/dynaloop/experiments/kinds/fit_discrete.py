@@ -64,7 +64,10 @@ def run(recipe: Recipe, progress: Progress) -> Result:
     visits = CountModel.fit(steps, states, actions).visits
     choices = (visits >= MIN_VISITS).sum(axis=1) >= 2
     ended, episodes = int(np.sum(steps.next_state == ENDED)), len(steps.firsts)
-    notes = [f"Episodes that end at their last row: {ended:,}. Cut there: {episodes - ended:,}."]
+    notes = [
+        *log.notes,
+        f"Episodes that end at their last row: {ended:,}. Cut there: {episodes - ended:,}.",
+    ]
     if rows < len(steps.state):
         notes.append(f"{len(steps.state) - rows:,} rows lead to no known state, and are left out.")
     if not recipe.reward:

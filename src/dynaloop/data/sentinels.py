@@ -1,0 +1,80 @@
+"""Codes such as -127, 85, -999, 0 or 65535, which a failed sensor gives in place of readings."""
+
+import numpy as np
+
+NINES = [10.0**n - less for n in range(2, 8) for less in (1, 0.1)]
+LIMITS = [2.0**n - less for n in (7, 8, 10, 12, 15, 16, 31, 32) for less in (0, 1)]
+CODES = np.array([0, 1, 85, 196.6, 242.02, 273.15, 327.67, 3276.7, 6553.5, *NINES, *LIMITS])
+LONGEST_DELAY = 60  # rows
+
+
+def _is_code(values: np.ndarray) -> np.ndarray:
+    return np.isin(np.abs(values), CODES) & (values != 1)
+
+
+def _caused_by_inputs(rows: np.ndarray, fell: bool, inputs: np.ndarray) -> bool:
+    """Whether some levels of an input mostly lead to these rows, as a stopped pump to no flow."""
+    firsts = np.diff(rows, prepend=-2) > 1
+    for values in inputs.T:
+        ranked = np.sort(values)
+        # A controller answers a false reading on the same row, but pushes the other way.
+        at_once = (values[rows].mean() < values.mean()) == fell
+        for delay in range(-1 if at_once else 1, LONGEST_DELAY):
+            levels = values[(rows - delay).clip(0, len(values) - 1)]
+            usual = [*np.quantile(levels, [0.1, 0.9]), np.median(levels[firsts])]
+            alike = ranked.searchsorted(max(usual), "right") - ranked.searchsorted(min(usual))
+            if alike < 1.5 * len(rows):
+                return True
+    return False
+
+
+def in_output(readings: np.ndarray, starts: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    """Rows in a run of one value, to which the signal leaps and from which it leaps back.
+
+    A true step does not come back, or is approached gradually, or has its cause in an input.
+    """
+    found = np.zeros(len(readings), dtype=bool)
+    rows = np.flatnonzero(np.isfinite(readings))
+    if len(rows) < 20:
+        return found
+    values, new = readings[rows], np.diff(np.cumsum(starts)[rows], prepend=-1) > 0
+    steps = np.append(np.where(new, np.nan, np.diff(values, prepend=0)), np.nan)
+    edges = np.flatnonzero(steps != 0)
+    floor = 10 * np.quantile(np.abs(np.nan_to_num(steps)), 0.8)
+    small = np.abs(steps[edges]) <= floor
+    first, end = (each[~small[:-1] & ~small[1:]] for each in (edges[:-1], edges[1:]))
+    into, out = steps[first], steps[end]
+    leap = np.fmin(np.abs(into), np.abs(out))
+    beside = [
+        np.median(np.abs(np.nan_to_num(steps[(edge[:, None] + by).clip(0, len(rows))])), axis=1)
+        for edge, by in ((first, [-3, -2, -1]), (end, [1, 2, 3]))
+    ]
+    sudden = ~(into * out > 0) & (leap > 4 * np.maximum(*beside))
+    first, end, leap = first[sudden], end[sudden], leap[sudden]
+    suspects = values[first]
+    rest = values[~np.isin(values, suspects[_is_code(suspects) | (end - first > 1)])]
+    if len(rest) < len(values) / 2:  # a signal of a few levels: only a code can be a fault
+        rest = values[~np.isin(values, suspects[_is_code(suspects)])]
+    if not len(rest) or not np.ptp(rest):
+        return found
+    low, high = np.quantile(rest, [0.005, 0.995])
+    large = leap > np.where(_is_code(suspects), 0.1, np.where(end - first > 1, 1, np.inf)) * (
+        high - low
+    )
+    for value in np.unique(suspects[large]):
+        chosen = large & (suspects == value)
+        run = np.concatenate([rows[a:b] for a, b in zip(first[chosen], end[chosen], strict=True)])
+        if not min(3 * low, 0) <= value <= max(3 * high, 0) and _is_code(value):
+            found[rows[values == value]] = True
+        elif len(run) < len(rows) / 4:
+            found[run] = not _caused_by_inputs(run, value < rest.mean(), inputs)
+    return found
+
+
+def in_input(values: np.ndarray) -> np.ndarray:
+    """An input may leap anywhere, so only a code far outside a range of other levels counts."""
+    coded = _is_code(values) & ((values <= -99) | (values >= 9999))
+    rest = np.unique(values[~coded]) if coded.any() else values[:0]
+    if len(rest) < 10:
+        return np.zeros(len(values), dtype=bool)
+    return coded & (np.abs(values - np.clip(values, rest[0], rest[-1])) > 2 * np.ptp(rest))
