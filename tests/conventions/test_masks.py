@@ -14,6 +14,7 @@ import dynaloop as dl
 from dynaloop.callbacks import EvalCallback
 from dynaloop.core.masks import ActionMasks
 from dynaloop.core.spaces import Codec
+from dynaloop.evaluate.policies import blind_policies
 
 
 @st.composite
@@ -80,6 +81,25 @@ def test_no_forbidden_action_in_a_loop_of_ones_own_nor_from_predict(name, tmp_pa
             one, _ = policy.predict(observation, deterministic=deterministic, action_masks=mask)
             assert env.allows(state, action)
             assert env.allows(state, one)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if "neural" not in name])
+def test_blind_rivals_take_every_allowed_action_and_no_other(name):
+    env = Rules(name)
+    for rival in blind_policies(env.action_space, seed=0).values():
+        dl.evaluate(rival, env, 20)
+    assert env.taken == env.every_allowed_action()
+
+
+@pytest.mark.parametrize("name", ["pair method", "tuple info", "runs observation"])
+def test_a_policy_of_ones_own_gets_the_mask_as_the_environment_spells_it(name):
+    env = Rules(name)
+
+    def first_allowed(observation, action_masks):
+        runs = np.split(np.hstack(action_masks), env.action_space.nvec[:1])
+        return np.array([run.argmax() for run in runs])
+
+    assert dl.evaluate(first_allowed, env, 3).lengths.tolist() == [10] * 3
 
 
 def test_a_batch_of_masks_may_be_stacked_as_vector_environments_stack_it():

@@ -258,6 +258,14 @@ class TabularAgent(BaseAgent):
                     policy[key] = self._predictor.choose(key, mask, True)
         return policy
 
+    def action_scores(self, keys: Sequence[int]) -> np.ndarray:
+        """For each state, by number, the values among which `predict` chooses without a search."""
+        return self._predictor.scores()[[self.memory.find(key) for key in keys]]
+
+    @property
+    def has_met_masks(self) -> bool:
+        return self.conventions.masks.obey and bool(self.memory.count("masked"))
+
     def policy_summary(self) -> tuple[list[int], np.ndarray, np.ndarray]:
         """Each state that it has acted in, by number, with its value and its greedy action."""
         return self._predictor.summary()

@@ -7,7 +7,24 @@ from gymnasium import spaces
 
 from dynaloop.control.neural.network import KNEE
 from dynaloop.core.errors import DynaloopError
+from dynaloop.core.masks import KEY
+from dynaloop.outputs.export.masks import Held, mask_constants
 from dynaloop.outputs.export.portable import VECTORS, Portable, numbered, with_faults
+
+
+def _held_in(space: spaces.Dict, actions: int) -> Held:
+    before = list(space.values())[: list(space).index(KEY)]
+    stride = spaces.flatdim(space[KEY]) // actions
+    return Held(sum(map(spaces.flatdim, before)) + stride - 1, actions, stride)
+
+
+def _put_masks(rows: np.ndarray, held: Held) -> None:
+    """Give each row a mask that allows something."""
+    chances = np.random.default_rng(0).random((len(rows), held.length))
+    flags = chances >= np.median(chances, axis=1, keepdims=True)
+    places = held.first + held.stride * np.arange(held.length)
+    rows[:, places - (held.stride - 1)] = ~flags  # the other half of a one-hot pair
+    rows[:, places] = flags
 
 
 def of_neural(agent: Any) -> Portable:
@@ -25,23 +42,28 @@ def of_neural(agent: Any) -> Portable:
     safe = low if discrete else np.clip(0, low, high)
 
     tried = centre + 1.5 * spread * np.random.default_rng(0).normal(size=(VECTORS, len(centre)))
+    masks, held = agent.conventions.masks, Held()
+    if masks.in_observation:
+        _put_masks(tried, held := _held_in(agent.observation_space, int(space.n)))
     observations = [learner.observations.restore(row) for row in tried]
-    values = with_faults(np.array([learner.observations.flat(each) for each in observations]))
+    values = np.array([learner.observations.flat(each) for each in observations])
+    values = values if held.length else with_faults(values)
     expected = [
         np.ravel(agent.predict(each, deterministic=True)[0]) if np.isfinite(row).all() else safe
         for each, row in zip(observations, values, strict=True)
     ]
     constants = {
-        "DISCRETE": int(discrete),
         "LAYERS": len(layers),
         "WIDEST": max(actor.widths),
         "WIDTHS": np.array(actor.widths),
         "KNEE": np.full(len(centre), KNEE),
         "CENTRE": centre,
         "SPREAD": spread,
-        "LOW": low,
-        "HIGH": high,
-        "SAFE": safe,
+        **(
+            mask_constants(masks, low, held)
+            if discrete
+            else {"LOW": low, "HIGH": high, "SAFE": safe}
+        ),
         # For each unit in turn: its bias, then its weights.
         "WEIGHTS": np.concatenate([np.vstack([bias, matrix]).T.ravel() for matrix, bias in layers]),
     }
@@ -49,4 +71,6 @@ def of_neural(agent: Any) -> Portable:
     precision = 0.0 if discrete else max(float(np.finfo(space.dtype).eps), 1e-9)
     takes, gives = numbered("observation", len(centre)), numbered("action", len(low))
     tolerances = precision * np.maximum(np.abs(low), np.abs(high))
-    return Portable("network", takes, gives, constants, values, np.array(expected), tolerances)
+    return Portable(
+        "network", takes, gives, constants, values, np.array(expected), tolerances, masked=discrete
+    )

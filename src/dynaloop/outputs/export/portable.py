@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from dynaloop.core.errors import DynaloopError
+from dynaloop.core.masks import KEY, is_nested
+from dynaloop.outputs.export.masks import Held, mask_constants
 
 VECTORS = 40
 MAX_TABLE = 100_000  # observations that are listed whether or not the agent met them
@@ -21,6 +23,7 @@ class Portable:
         law: Names the templates that hold its code.
         values: Test vectors, to be given in order after a reset, with their `expected` results.
         labels: Lists of users' text, which the templates write only as string literals.
+        masked: Whether it takes action masks, and has the `mask_constants`.
     """
 
     law: str
@@ -31,6 +34,7 @@ class Portable:
     expected: np.ndarray
     tolerances: np.ndarray
     labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    masked: bool = False
 
 
 def with_faults(values: np.ndarray) -> np.ndarray:
@@ -140,6 +144,20 @@ def numbered(role: str, count: int) -> list[str]:
     return [role] if count == 1 else [f"{role}[{index}]" for index in range(count)]
 
 
+def _held_in(observation: Mapping[str, Any]) -> Held:
+    before = {name: part for name, part in observation.items() if str(name) < KEY}
+    mask = observation[KEY]
+    return Held(len(_flat(before)), len(_flat(mask)), is_nested=is_nested(mask))
+
+
+def _ranks(agent: Any, keys: list[int], chosen: list[int]) -> np.ndarray:
+    """Each action's place in each state, from worst to best. `chosen` wins its ties."""
+    scores = agent.action_scores(keys)
+    ties = np.random.default_rng(0).random(scores.shape)  # a fixed order can loop for ever
+    (ties if agent.policy_is_a_table else scores)[np.arange(len(keys)), chosen] = np.inf
+    return np.lexsort((ties, scores)).argsort().astype(float)
+
+
 def of_tabular(agent: Any) -> Portable:
     from dynaloop.core.spaces import Codec
 
@@ -157,8 +175,13 @@ def of_tabular(agent: Any) -> Portable:
     if not keys:
         raise DynaloopError("This agent has not acted anywhere yet. Train it, then export it.")
     seen = np.array([_flat(states.decode(key)) for key in keys])
-    tried = np.random.default_rng(0).integers(len(keys), size=VECTORS)
-    values, fallback = with_faults(seen[tried]), _flat(actions.decode(0))
+    masks, fallback = agent.conventions.masks, _flat(actions.decode(0))
+    rows, held = np.arange(len(keys)), Held()
+    if masks.in_observation:
+        rows = rows[[1 in masks.held_by(states.decode(key)) for key in keys]]
+        held = _held_in(states.decode(0))
+    tried = np.random.default_rng(0).choice(rows, VECTORS)
+    values = seen[tried] if held.length else with_faults(seen[tried])
     expected = [
         _flat(agent.predict(states.decode(keys[row]), deterministic=True)[0]) if valid else fallback
         for row, valid in zip(tried, np.isfinite(values).all(axis=1), strict=True)
@@ -167,9 +190,11 @@ def of_tabular(agent: Any) -> Portable:
         "ROWS": len(keys),
         "OBSERVATIONS": seen,
         "ACTIONS": np.array([_flat(actions.decode(action)) for action in chosen]),
-        "FALLBACK": np.array(fallback),
     }
+    if masked := masks.in_observation or masks.has_method or agent.has_met_masks:
+        constants |= {"RANKS": _ranks(agent, keys, chosen), **mask_constants(masks, fallback, held)}
+    else:
+        constants["FALLBACK"] = np.array(fallback)
     takes, gives = numbered("observation", seen.shape[1]), numbered("action", len(fallback))
-    return Portable(
-        "table", takes, gives, constants, values, np.array(expected), np.zeros(len(gives))
-    )
+    results, tolerances = np.array(expected), np.zeros(len(gives))
+    return Portable("table", takes, gives, constants, values, results, tolerances, masked=masked)
