@@ -133,7 +133,7 @@ class ActionMasks:
             if self._method is not None:
                 mask = _both(mask, self._read(self._method(), joint=False))
             mask = _both(mask, self.held_by(observation))
-        return mask if mask is None or 1 in mask else self._none_allowed(last)
+        return _usable(mask, last)
 
     def as_given(self, observation: Any, info: Mapping[str, Any]) -> Any:
         """The mask in the environment's own form, for a policy that reads masks for itself."""
@@ -151,7 +151,7 @@ class ActionMasks:
         mask = self._read(mask, self.given_joint)
         if self.in_observation:
             mask = _both(mask, self.held_by(observation))
-        return mask if mask is None or 1 in mask else self._none_allowed(last)
+        return _usable(mask, last)
 
     def given_batch(self, observations: Any, masks: Any, count: int) -> list[Mask | None]:
         if not self.in_observation:
@@ -204,12 +204,16 @@ class ActionMasks:
                 f"Give {forms}, and allow at least one."
             ) from None
 
-    def _none_allowed(self, last: bool) -> None:
-        if not last:
-            raise DynaloopError(
-                "The action mask forbids every action. It must allow at least one, and one value "
-                "of each dimension, until the episode ends."
-            )
+
+def _usable(mask: Mask | None, last: bool) -> Mask | None:
+    if mask is None or 1 in mask:
+        return mask
+    if last:
+        return None
+    raise DynaloopError(
+        "The action mask forbids every action. It must allow at least one, and one value of each "
+        "dimension, until the episode ends."
+    )
 
 
 def _is_stacked(masks: Any) -> bool:
