@@ -123,7 +123,7 @@ def train(monkeypatch, capsys, folder):
 
 def test_train_reports_and_batched_seeds_learn_the_same(tmp_path, monkeypatch, capsys):
     in_turn = train(monkeypatch, capsys, tmp_path / "in-turn")
-    assert (in_turn["budget"]["real"], in_turn["budget"]["evaluation"]) == (200, 1600)
+    assert (in_turn["budget"]["real"], in_turn["budget"]["evaluation"]) == (200, 4800)
     report = (tmp_path / "in-turn" / "report.html").read_text()
     assert "Imagined against measured return" in report
     assert "Model error against rollout length" in report

@@ -183,3 +183,10 @@ def test_a_neural_agent_is_set_beside_its_model_and_its_data(gain):
     assert -400 < found.imagined < -50
     far = gym.wrappers.TransformObservation(changed, lambda seen: np.add(seen, [0, 0, 40]), None)
     assert dl.evaluate(agent, far, 1).outside_data == 1
+
+
+@pytest.mark.parametrize("name", ["dynaloop/DynaMaze-v0", "FrozenLake-v1"])
+def test_a_given_model_leaves_no_state_outside_the_data(name):
+    env = gym.make(name, max_episode_steps=20)
+    assert dl.evaluate(dl.DynaQ(env, given_model=dl.known_model(env)), env, 2).outside_data == 0
+    assert dl.evaluate(dl.DynaQ(env), env, 2).outside_data == 1

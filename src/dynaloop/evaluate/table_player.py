@@ -58,9 +58,9 @@ def table_player(
         return None  # its spaces were redeclared, and only stepping checks them
     if isinstance(policy, Blind):
         table = np.full(states, AT_RANDOM if policy.action is None else policy.action, np.int64)
-        known = np.ones(states, bool)
     else:
-        table, known = policy.greedy_policy(), policy.visit_counts > 0
+        table = policy.greedy_policy()
+    known = np.ones(states, bool) if witness is None else policy.known_states()
     if len(table) != states or not AT_RANDOM <= table.min() <= table.max() < actions:
         return None  # the policy is another world's, and stepping says how it misfits
     truncates_at = time_limit(env) or NEVER

@@ -69,10 +69,9 @@ def _measurements(runs: list[SeedRun]) -> dict[str, Any]:
     trained = [run.trained for run in runs if run.trained]
     cautions = [each.cautions for each in trained if each.cautions]
     share = f"In {len(cautions)} of {len(trained)} seeds, such as this one: " * (len(trained) > 1)
+    worst = max(cautions or [[]], key=len)
     found = {
-        "cautions": [
-            share * (not n) + text for n, text in enumerate(max(cautions, key=len, default=[]))
-        ],
+        "cautions": [share * (not n) + text for n, text in enumerate(worst)],
         "measured_return": _pooled(trained),
         "untrained_return": _pooled([run.untrained for run in runs if run.untrained]),
     }

@@ -271,9 +271,15 @@ class TabularAgent(BaseAgent):
         return self._predictor.summary()
 
     def familiarity(self) -> Callable[[Any], bool]:
-        """A test of whether the agent has ever acted on an observation."""
+        """A test of whether the agent has ever acted on an observation, or was given a model."""
         memory = self.memory
+        if self._model_is_given:
+            return lambda seen: True
         return lambda seen: bool(memory.tables.visits[memory.find(memory.states.encode(seen))])
+
+    def known_states(self) -> np.ndarray:
+        """That test, for each row of `q_table`."""
+        return (self.visit_counts > 0) | self._model_is_given
 
     def imagined_return(self, starts: Sequence[Any], steps: int) -> float | None:
         """The greedy policy's mean return in the model, over so many steps from `starts`."""

@@ -98,7 +98,8 @@ def expected_return(
     source, target = outcomes["row"].astype(np.intp), outcomes["next_row"].astype(np.intp)
     reward = np.bincount(source, probability * outcomes["reward"], rows)
     untried, onward = np.bincount(source, minlength=rows) == 0, probability * outcomes["continues"]
-    chances, total, lost = np.bincount(starts, minlength=rows) / len(starts), 0.0, 0.0
+    chances: Any = np.bincount(starts, minlength=rows) / len(starts)
+    total = lost = 0.0
     for step in range(steps):
         total, lost = total + chances @ reward, lost + chances @ untried
         if lost > MOSTLY_UNTRIED or step * (rows + 1000) > MAX_IMAGINED_OUTCOMES:
