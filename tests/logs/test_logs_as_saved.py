@@ -294,6 +294,13 @@ def test_a_flow_that_stops_with_its_pump_is_real(delay):
     assert log.outputs[:, 0].tolist() == flow.tolist()
 
 
+def test_a_quick_plant_may_rest_at_zero():
+    power = np.repeat([100.0, 0, 50, 100, 0, 70], 50)
+    speed = pd.Series(power).shift(20, fill_value=0).ewm(alpha=0.6, adjust=False).mean().round()
+    log = checks.without_spikes(read_log({"Q": power, "T": speed}, LAYOUT), ["T"])
+    assert log.outputs[:, 0].tolist() == speed.tolist()
+
+
 def tickets(label=str, form="%F %T"):
     """40 episodes of one to four rows, as lines with a time, episode, state, action and reward."""
     rng = np.random.default_rng(0)
@@ -325,6 +332,13 @@ def test_decisions_newest_first(saved, heading, form):
 def test_episode_numbers_that_restart_are_kept_apart(saved, heading, cycle):
     rows = tickets(lambda n: n % cycle, "%F %T" if heading == "timestamp" else "ok")
     assert episodes(saved, rows, heading) == episodes(saved, tickets())
+
+
+@pytest.mark.parametrize("form", ["%T", "%F"])
+def test_durations_and_birthdays_are_not_the_clock(saved, form):
+    cells = np.random.default_rng(0).permutation(stamps(form, 90_001))
+    rows = [f"{cell},{row.partition(',')[2]}" for cell, row in zip(cells, tickets(), strict=False)]
+    assert episodes(saved, rows, "other") == episodes(saved, tickets())
 
 
 def test_episode_numbers_may_restart_from_any_number(saved):

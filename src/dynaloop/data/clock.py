@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 
+from dynaloop.core.errors import DynaloopError
 from dynaloop.data.column import Column, name_and_unit, with_unit
 from dynaloop.data.table import Table
 
@@ -119,14 +120,19 @@ def clock_columns(table: Table, named: str | None, taken: Sequence[int]) -> list
 
 
 def _looks_timed(heading: str, cells: list[str]) -> bool:
+    """Whether these first cells are times that run one way, unlike durations or birthdays."""
     hinted = re.search(r"time|date|stamp|\b(ts|at)\b", name_and_unit(heading)[0])
-    dated = [
-        cell
-        for cell in cells
-        if (LOOKS_DATED.search(cell) and len(re.findall(r"[^\W\d]{4,}", cell)) <= 2)
-        or (hinted and re.fullmatch(r"(1\d{9}(\d{3})*|20\d{6,12})(\.\d+)?", cell))
-    ]
-    return len(set(dated)) > 1 and len(dated) > 0.8 * len(cells)
+    kept = np.array([c for c in cells if LOOKS_DATED.search(c) or (hinted and c[:8].isdecimal())])
+    if len(kept) < max(2, 0.8 * len(cells)):
+        return False
+    try:
+        clock = read_clock(
+            [Column("", heading, kept.astype(object), np.arange(len(kept)))], None, only_order=True
+        )
+    except DynaloopError:
+        return False
+    signs = np.sign(np.diff(clock.shown))
+    return bool((clock.dated or ":" in kept[0]) and abs(signs.sum()) > 0.8 * np.abs(signs).sum())
 
 
 def read_clock(columns: Sequence[Column], named: str | None, only_order: bool = False) -> Clock:

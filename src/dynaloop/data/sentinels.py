@@ -40,7 +40,7 @@ def in_output(readings: np.ndarray, starts: np.ndarray, inputs: np.ndarray) -> n
     values, new = readings[rows], np.diff(np.cumsum(starts)[rows], prepend=-1) > 0
     steps = np.append(np.where(new, np.nan, np.diff(values, prepend=0)), np.nan)
     edges = np.flatnonzero(steps != 0)
-    floor = 10 * np.quantile(np.abs(np.nan_to_num(steps)), 0.8)
+    floor = 3 * np.quantile(np.abs(np.nan_to_num(steps)), 0.8)
     small = np.abs(steps[edges]) <= floor
     first, end = (each[~small[:-1] & ~small[1:]] for each in (edges[:-1], edges[1:]))
     into, out = steps[first], steps[end]
@@ -49,7 +49,7 @@ def in_output(readings: np.ndarray, starts: np.ndarray, inputs: np.ndarray) -> n
         np.median(np.abs(np.nan_to_num(steps[(edge[:, None] + by).clip(0, len(rows))])), axis=1)
         for edge, by in ((first, [-3, -2, -1]), (end, [1, 2, 3]))
     ]
-    sudden = ~(into * out > 0) & (leap > 4 * np.maximum(*beside))
+    sudden = ~(into * out > 0) & (leap > 3 * np.maximum(*beside))
     first, end, leap = first[sudden], end[sudden], leap[sudden]
     suspects = values[first]
     rest = values[~np.isin(values, suspects[_is_code(suspects) | (end - first > 1)])]
@@ -61,12 +61,17 @@ def in_output(readings: np.ndarray, starts: np.ndarray, inputs: np.ndarray) -> n
     large = leap > np.where(_is_code(suspects), 0.1, np.where(end - first > 1, 1, np.inf)) * (
         high - low
     )
+    others = np.abs(np.delete(steps, np.append(first[large], end[large])))
     for value in np.unique(suspects[large]):
         chosen = large & (suspects == value)
         run = np.concatenate([rows[a:b] for a, b in zip(first[chosen], end[chosen], strict=True)])
         if not min(3 * low, 0) <= value <= max(3 * high, 0) and _is_code(value):
             found[rows[values == value]] = True
-        elif len(run) < len(rows) / 4:
+            continue
+        # A quick plant gets to such a level by itself, as its other leaps show.
+        is_usual = abs(value - np.clip(value, low, high)) < 0.05 * (high - low)
+        is_quick = np.sum(others > 0.2 * leap[chosen].min()) >= 2
+        if len(run) < len(rows) / 4 and not (is_usual and is_quick):
             found[run] = not _caused_by_inputs(run, value < rest.mean(), inputs)
     return found
 
