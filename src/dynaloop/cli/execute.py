@@ -32,7 +32,7 @@ def execute(recipe: Settings, name: str, out: Path | None, as_json: bool) -> Non
     with (
         drawing_ahead() if out or not as_json else nullcontext(),
         redirect_stdout(sys.stderr),
-        run_in_folder(recipe, name, out) as (result, folder),
+        run_in_folder(recipe, name, out, announce=not as_json) as (result, folder),
         redirect_stdout(stdout),
     ):
         show(result, folder, as_json, out)

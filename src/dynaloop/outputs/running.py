@@ -32,12 +32,16 @@ def if_unfinished(source: PathLike) -> Path | None:
 
 
 @contextmanager
-def run_in_folder(recipe: Settings, name: str, out: Path | None) -> Iterator[tuple[Result, Path]]:
+def run_in_folder(
+    recipe: Settings, name: str, out: Path | None, announce: bool = False
+) -> Iterator[tuple[Result, Path]]:
     """Run, or go on running, and store the result. Its checkpoints stay until the block ends."""
     inputs = Inputs(recipe.model_dump(mode="json") | code_names(dict(recipe)))
     with new_run_folder(out, name, identity_of(recipe), inputs) as folder:
         if checkpoint_folders(folder):
             print(f"Going on from the checkpoint in {folder}", file=sys.stderr)
+        elif announce and out is None:  # where to look meanwhile, or after a kill
+            print(f"Running in {folder}", file=sys.stderr)
         with suppress(OSError):  # on Windows, while it is being read
             (folder / REPORT).unlink()
         text = recipe_text(with_recipe(Result({}), recipe))
