@@ -56,17 +56,24 @@ def inlined_often(function: Function) -> Function:
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
+def inlined_by_type(function: Function, choose: Callable[[Any], Callable[..., Any]]) -> Function:
+    """Like `inlined`, but what is compiled is chosen from the type of the first argument."""
+
+    def implementation(first: Any, *others: Any) -> Any:
+        return choose(first)
+
+    overload(function, jit_options=cast(Any, _INLINED), strict=False)(implementation)
+    return function
+
+
 def inlined_if_none(function: Function) -> Function:
     """Like `inlined`, but the function does nothing unless its first argument is None.
 
     Numba leaves out a branch that needs an argument to be something, but not the other way round.
     """
-
-    def choose(first: Any, *others: Any) -> Any:
-        return function if isinstance(first, numba.types.NoneType) else lambda *arguments: None
-
-    overload(function, jit_options=cast(Any, _INLINED), strict=False)(choose)
-    return function
+    return inlined_by_type(
+        function, lambda first: function if first == numba.none else lambda *arguments: None
+    )
 
 
 @intrinsic

@@ -65,7 +65,9 @@ def source_hash(sources: Iterable[bytes]) -> str:
 def cached(function: Callable[..., Any], callees: str = "", **options: Any) -> Any:
     """Compile a function that releases the GIL. `callees` is the `source_hash` of what it calls."""
     # Numba notices edits to a kernel's own file only. It names the cache after this attribute.
-    function.__qualname__ += f"_{callees}"
+    # Nor does it notice that NUMBA_BOUNDSCHECK has changed.
+    checks = "_checked" if numba.config.BOUNDSCHECK else ""  # type: ignore[attr-defined]
+    function.__qualname__ += f"_{callees}{checks}"
     dispatcher = numba.njit(nogil=True, **options)(function)
     if not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
         with suppress(RuntimeError):  # no folder can be written, so each process compiles

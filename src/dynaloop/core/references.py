@@ -43,6 +43,12 @@ def _field(context: Any, builder: Any, reference: _Reference, pointer: Any, name
     return builder.load(cgutils.gep_inbounds(builder, pointer, 0, index))
 
 
+def field_is_none(arrays: Any, name: str) -> bool:
+    """From the Numba type of a named tuple, or of a reference to one."""
+    target = arrays.target if isinstance(arrays, _Reference) else arrays
+    return target[target.fields.index(name)] == types.none
+
+
 @intrinsic
 def _by_reference(typing_context: Any, arrays: Any) -> Any:
     if arrays == types.none:

@@ -230,14 +230,16 @@ class TabularAgent(BaseAgent):
         return self._q(self.memory.find(self.memory.states.encode(observation)))
 
     def _q(self, rows: Any) -> np.ndarray:
-        t = self.memory.tables
-        q = np.where(np.expand_dims(rows, -1) > 0, t.q[rows], self.memory.count("initial_value"))
-        return np.where(t.blocked[rows], -np.inf, q)
+        memory = self.memory
+        q = memory.by_action(memory.tables.q, rows)
+        q = np.where(np.expand_dims(rows, -1) > 0, q, memory.count("initial_value"))
+        return np.where(memory.blocked(rows), -np.inf, q)
 
     @property
     def q_table(self) -> np.ndarray:
         """A copy of Q as states by actions, both in row-major order."""
-        return self._q(self._all_rows("The Q table", "q_values(observation)"))
+        require_small(self.memory, "The Q table", "q_values(observation)", of_pairs=True)
+        return self._q(self.memory.all_rows())
 
     @property
     def visit_counts(self) -> np.ndarray:
@@ -260,7 +262,8 @@ class TabularAgent(BaseAgent):
 
     def action_scores(self, keys: Sequence[int]) -> np.ndarray:
         """For each state, by number, the values among which `predict` chooses without a search."""
-        return self._predictor.scores()[[self.memory.find(key) for key in keys]]
+        rows = np.array([self.memory.find(key) for key in keys], np.int64)
+        return self.memory.by_action(self._predictor.scores(), rows)
 
     @property
     def has_met_masks(self) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 
 from dynaloop.core.compiled import Record, inlined, inlined_often, larger, unsigned
 from dynaloop.tabular.hope import planning_bonus
+from dynaloop.tabular.layout import at, stored
 from dynaloop.tabular.model import sample_outcome, steps_since_tried
 from dynaloop.tabular.tables import Tables
 
@@ -28,22 +29,23 @@ def state_value(t: Tables, row: int) -> float:
 def refresh_value(t: Tables, row: int) -> None:
     """Call after changing a row of Q."""
     if not is_plain_grid(t):
-        best = -np.inf
-        for action in range(t.q.shape[1]):
-            best = larger(best, -np.inf if t.blocked[row, action] else t.q[row, action])
+        best, (q, blocked, _) = -np.inf, stored(t, row)
+        for index in range(len(q)):
+            best = larger(best, -np.inf if blocked[index] else q[index])
         t.values[row] = best
 
 
 @inlined
 def move_towards(t: Tables, row: int, action: int, target: float, step_size: float) -> None:
     """Q(S, A) += alpha (target - Q(S, A)), in the form that is exact when alpha is 1."""
-    run, before = t.run[0], t.q[row, action]
-    t.q[row, action] = (1 - step_size) * before + step_size * target
+    run, place = t.run[0], at(t, row, action)
+    before = t.q[place]
+    t.q[place] = (1 - step_size) * before + step_size * target
     refresh_value(t, row)
     if _is_watched(t):
         entry = t.trace[run.traced]
         entry.row, entry.action, entry.target, entry.step_size = row, action, target, step_size
-        entry.before, entry.after = before, t.q[row, action]
+        entry.before, entry.after = before, t.q[place]
 
 
 @inlined
@@ -104,7 +106,7 @@ def expectations(t: Tables, first: int) -> tuple[float, float]:
         outcome = t.outcomes[outcome.sibling]
         total += outcome.count * _outcome_return(t, outcome)
         reward += outcome.count * outcome.reward
-    count = t.pairs[outcome.row, outcome.action].count
+    count = t.pairs[at(t, outcome.row, outcome.action)].count
     return total / count, reward / count
 
 
@@ -123,7 +125,7 @@ def back_up(t: Tables, first: int) -> None:
     else:
         drawn = t.outcomes[sample_outcome(t, first)]
         target, reward = _outcome_return(t, drawn), drawn.reward
-        size = step_size(run, t.pairs[row, action].count)
+        size = step_size(run, t.pairs[at(t, row, action)].count)
     bonus = 0.0
     if run.planning_kappa:
         bonus = time_bonus(t, row, action, run.planning_kappa)

@@ -7,11 +7,13 @@ import numpy as np
 
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.mdp import MDP
-from dynaloop.core.solver import action_values, solve
+from dynaloop.core.solver import solve
 from dynaloop.tabular.memory import MAX_DENSE_STATES, Memory
 from dynaloop.tabular.smoothing import smoothed
 from dynaloop.tabular.tables import COUNTS
 
+MAX_DENSE_PAIRS = 200_000_000
+SHORTLIST = 8  # actions of a state in one solve, if the tables are sparse
 MAX_IMAGINED_OUTCOMES = 50_000_000
 MOSTLY_UNTRIED = 0.25  # of the episodes
 
@@ -30,59 +32,66 @@ def live_outcomes(memory: Memory) -> tuple[np.ndarray, np.ndarray]:
     """The OUTCOME records that the model now believes in, and the probability of each."""
     outcomes = memory.tables.outcomes[: memory.count("outcomes")]
     outcomes = outcomes[outcomes["count"] > 0]
-    totals = memory.tables.pairs["count"][outcomes["row"], outcomes["action"]]
+    totals = memory.tables.pairs["count"][memory.at(outcomes["row"], outcomes["action"])]
     return outcomes, outcomes["count"] / totals
 
 
-def require_small(memory: Memory, what: str, instead: str) -> None:
-    if memory.states.size > MAX_DENSE_STATES:
+def require_small(memory: Memory, what: str, instead: str, of_pairs: bool = False) -> None:
+    entries = memory.states.size * (memory.actions.size if of_pairs else 1)
+    if memory.states.size > MAX_DENSE_STATES or entries > MAX_DENSE_PAIRS:
         raise DynaloopError(
-            f"{what} would have over {MAX_DENSE_STATES:,} states, one for every observation. "
+            f"{what} would be too large: it has a row for every possible observation. "
             f"Use {instead} for the observations that you need."
         )
 
 
-def _as_mdp(memory: Memory, state_of_row: np.ndarray, n_states: int) -> MDP:
-    outcomes, probability = live_outcomes(memory)
-    return MDP.from_outcomes(
-        n_states,
-        memory.actions.size,
-        state=state_of_row[outcomes["row"]],
-        action=outcomes["action"],
-        next_state=state_of_row[outcomes["next_row"]],
-        probability=probability,
-        reward=outcomes["reward"],
-        terminated=outcomes["continues"] == 0,
-        start=state_of_row[memory.count("start_row")],
-    )
-
-
 def planned_values(memory: Memory) -> np.ndarray:
-    """Q for each row, from solving the model exactly and with no exploration bonus.
+    """A table like Q, from solving the model exactly and with no exploration bonus.
 
     Untried actions get minus infinity: nothing measured speaks for them.
     """
     rows, gamma = memory.count("states"), min(memory.count("gamma"), 1 - 1e-4)
-    mdp = _as_mdp(memory, np.arange(rows), rows)
+    t, (outcomes, probability) = memory.tables, live_outcomes(memory)
+    row, action = outcomes["row"].astype(np.int64), outcomes["action"]
+    _, firsts, pair = np.unique(row * memory.actions.size + action, True, True)
+    state, places = row[firsts], memory.at(row[firsts], action[firsts])
     if memory.count("model") == COUNTS and memory.count("branches"):
-        tries = memory.tables.pairs["count"][:rows].ravel()[mdp.pairs()]
-        mdp = mdp._replace(probability=smoothed(np.round(mdp.probability * tries), mdp.pairs()))
-    allowed = ~memory.tables.blocked[:rows].ravel()[mdp.pairs()]
-    kept_before = np.append(0, allowed.cumsum()).astype(np.uint32)
+        probability = smoothed(np.round(outcomes["count"]), pair)
     # Where nothing has been tried, assume that steps go on costing what they have on average.
-    unexplored = ~(mdp.available & ~memory.tables.blocked[:rows]).any(axis=1)
-    average = mdp.reward @ mdp.probability / max(mdp.available.sum(), 1)
-    beyond = gamma * min(average, 0) / (1 - gamma) * (unexplored[mdp.next_state] & ~mdp.terminated)
-    mdp = mdp._replace(
-        offsets=kept_before[mdp.offsets],
-        next_state=mdp.next_state[allowed],
-        probability=mdp.probability[allowed],
-        reward=(mdp.reward + beyond)[allowed],
-        terminated=mdp.terminated[allowed],
-    )
+    allowed, following, goes_on = ~t.blocked[places], outcomes["next_row"], outcomes["continues"]
+    unexplored = np.bincount(state, allowed, rows) == 0
+    average = outcomes["reward"] @ probability / max(len(state), 1)
+    beyond = gamma * min(average, 0) / (1 - gamma) * unexplored[following] * goes_on
+    reward = outcomes["reward"] + beyond
     # Far from any reward, values are tiny and must still be told apart.
-    tolerance = 1e-12 * np.abs(mdp.reward).max(initial=0)
-    return action_values(mdp, solve(mdp, gamma, tolerance=tolerance).values, gamma)
+    tolerance = 1e-12 * np.abs(reward[allowed[pair]]).max(initial=0)
+
+    # An MDP has room for every action in every state, so it gets each state's best few, until no
+    # other action beats them.
+    width, q = SHORTLIST if memory.is_sparse else memory.actions.size, t.q[places]
+    while True:
+        rank = np.empty(len(state), np.int64)
+        rank[np.lexsort((-q, ~allowed, state))] = np.arange(len(state)) - state.searchsorted(state)
+        listed = allowed & (rank < width)
+        kept = listed[pair]
+        mdp = MDP.from_outcomes(
+            rows,
+            width,
+            state=row[kept],
+            action=(rank if memory.is_sparse else action[firsts])[pair[kept]],
+            next_state=following[kept],
+            probability=probability[kept],
+            reward=reward[kept],
+            terminated=goes_on[kept] == 0,
+        )
+        values = solve(mdp, gamma, tolerance=tolerance).values
+        returns = probability * (reward + gamma * values[following] * goes_on)
+        q = np.bincount(pair, returns, len(state))
+        if not (q > values[state] + 1e-10 * abs(values).max())[allowed & ~listed].any():
+            break
+    table = np.full((memory.count("slots") or rows, t.q.shape[1]), -np.inf)
+    table[places] = np.where(allowed, q, -np.inf)
+    return table
 
 
 def expected_return(
@@ -133,5 +142,17 @@ class LearnedModel:
 
     def as_mdp(self) -> MDP:
         """The whole model, for `solve`. States and actions are numbered in row-major order."""
-        require_small(self._memory, "The model", "model.outcomes(observation, action)")
-        return _as_mdp(self._memory, np.array([0, *self._memory.keys()]), self._memory.states.size)
+        memory = self._memory
+        require_small(memory, "The model", "model.outcomes(observation, action)", of_pairs=True)
+        (outcomes, probability), state_of_row = live_outcomes(memory), np.array([0, *memory.keys()])
+        return MDP.from_outcomes(
+            memory.states.size,
+            memory.actions.size,
+            state=state_of_row[outcomes["row"]],
+            action=outcomes["action"],
+            next_state=state_of_row[outcomes["next_row"]],
+            probability=probability,
+            reward=outcomes["reward"],
+            terminated=outcomes["continues"] == 0,
+            start=state_of_row[memory.count("start_row")],
+        )

@@ -7,6 +7,7 @@ from dynaloop.core.compiled import inlined, inlined_if_none
 from dynaloop.tabular import lookahead, optimism, sweeping
 from dynaloop.tabular.backups import back_up, learn_from_step, refresh_value
 from dynaloop.tabular.hope import add_acting_bonus
+from dynaloop.tabular.layout import at, by_action, claim, open_row
 from dynaloop.tabular.lookahead import Tree
 from dynaloop.tabular.model import assume_untried_actions_stay_put, learn_model
 from dynaloop.tabular.policy import add_time_bonus, epsilon_greedy
@@ -32,10 +33,11 @@ def observe(
     """Learn from one real step. Truncation ends the episode but still bootstraps."""
     run = t.run[0]
     _count_step(t, row, reward, terminated or truncated)
+    claim(t, row, action)
 
     # 1. Direct RL
     if run.direct:
-        count = t.pairs[row, action].count + 1
+        count = t.pairs[at(t, row, action)].count + 1
         learn_from_step(t, row, action, reward, next_row, terminated, count)
 
     # 2. Model learning
@@ -48,8 +50,8 @@ def observe(
     # 3. Planning
     if queue is not None and run.optimistic:
         optimism.update_hopes(t, queue, reward, terminated)
-    if run.expected and not run.direct and t.pairs[row, action].first:
-        back_up(t, t.pairs[row, action].first)
+    if run.expected and not run.direct and t.pairs[at(t, row, action)].first:
+        back_up(t, t.pairs[at(t, row, action)].first)
     if queue is not None:
         sweeping.notice(t, queue, row, action)
     plan(t, queue, run.planning_steps)
@@ -80,7 +82,7 @@ def act(t: Tables, tree: Tree | None, row: int) -> int:
     run = t.run[0]
     _start_trace(t)
     if tree is None and not (run.acting_kappa or run.optimistic):
-        return epsilon_greedy(t, row, t.q[row])
+        return epsilon_greedy(t, row, by_action(t, t.q, row)[0])
     score_actions(t, tree, row)
     if tree is not None and run.decision == BELLMAN_UCT:
         lookahead.keep_search_result(t, row)
@@ -98,8 +100,8 @@ def score_actions(t: Tables, tree: Tree | None, row: int) -> None:
             lookahead.search(t, tree, row)
             return
         lookahead.real_time_dynamic_programming(t, row)
-    for action in range(len(t.scores)):
-        t.scores[action] = t.q[row, action]
+    for action, value in enumerate(by_action(t, t.q, row)[0]):
+        t.scores[action] = value
 
 
 @inlined
@@ -108,8 +110,7 @@ def add_state(t: Tables) -> int:
     run = t.run[0]
     row = run.states
     run.states += 1
-    for action in range(t.q.shape[1]):
-        t.q[row, action] = run.initial_value
+    open_row(t, row)
     refresh_value(t, row)
     return row
 

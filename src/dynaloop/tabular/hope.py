@@ -7,6 +7,7 @@ chosen once, for all worlds; `benchmarks/tabular_steps.py` checks them on other 
 import math
 
 from dynaloop.core.compiled import inlined, larger
+from dynaloop.tabular.layout import at
 from dynaloop.tabular.model import steps_since_tried
 from dynaloop.tabular.tables import Tables
 
@@ -23,7 +24,7 @@ def planning_bonus(t: Tables, first: int, target: float) -> float:
     run, outcome = t.run[0], t.outcomes[first]
     # Near 0 in a deterministic world, where one try tells all.
     novelty = (run.novelties + 1) / (run.novelty_chances + 1)
-    unseen = novelty / (t.pairs[outcome.row, outcome.action].count + novelty)
+    unseen = novelty / (t.pairs[at(t, outcome.row, outcome.action)].count + novelty)
     discovery = 1 / (1 + ((run.outcomes - run.outcomes_at_discovery) / DISCOVERY_MEMORY) ** 2)
     waited = steps_since_tried(t, outcome.row, outcome.action) / (RETRY_PERIOD * run.tried)
     changed = (1 - run.gamma) * waited**2
@@ -39,7 +40,7 @@ def planning_bonus(t: Tables, first: int, target: float) -> float:
 def add_acting_bonus(t: Tables, row: int) -> None:
     """Spend real steps where noise could have swapped the best action for the second best."""
     for action in range(len(t.scores)):
-        count = larger(t.pairs[row, action].count, 1.0)
+        count = larger(t.pairs[at(t, row, action)].count, 1.0)
         t.scores[action] += CLOSE_CALL * t.run[0].noise / math.sqrt(count)
-        if action == t.run[0].last_action and not t.pairs[row, action].first:
+        if action == t.run[0].last_action and not t.pairs[at(t, row, action)].first:
             t.scores[action] *= 1 + 1e-9  # keep going the same way: it reaches new ground sooner

@@ -8,6 +8,7 @@ from dynaloop.core.references import by_reference
 from dynaloop.core.table_env import begin_episode, take_step
 from dynaloop.tabular import dyna
 from dynaloop.tabular.backups import back_up, learn_from_step, refresh_value
+from dynaloop.tabular.layout import at, claim, store_mask
 from dynaloop.tabular.lookahead import Tree
 from dynaloop.tabular.search_control import uniform_pair
 from dynaloop.tabular.tables import Queue, Tables, has_room
@@ -19,15 +20,21 @@ def add_state(t: Tables) -> int:
 
 
 @kernel
-def set_blocked(t: Tables, row: int, blocked: np.ndarray) -> None:
+def set_blocked(t: Tables, row: int, mask: np.ndarray) -> None:
     t = by_reference(t)
     if not t.run[0].masked:
         t.run[0].masked = True
         for other in range(t.run[0].states):
             refresh_value(t, other)
-    for action in range(len(blocked)):
-        t.blocked[row, action] = blocked[action]
+    store_mask(t, row, mask)
     refresh_value(t, row)
+
+
+@kernel
+def locate(t: Tables, rows: np.ndarray, actions: np.ndarray, slots: np.ndarray) -> None:
+    t = by_reference(t)
+    for index in range(len(slots)):
+        slots[index] = at(t, rows[index], actions[index])[0]
 
 
 @kernel
@@ -71,8 +78,9 @@ def draw_tried_pair(t: Tables) -> tuple[int, int]:
 
 @kernel
 def back_up_pair(t: Tables, row: int, action: int) -> None:
-    if t.pairs[row, action].first:
-        back_up(by_reference(t), t.pairs[row, action].first)
+    t = by_reference(t)
+    if t.pairs[at(t, row, action)].first:
+        back_up(t, t.pairs[at(t, row, action)].first)
 
 
 @kernel
@@ -81,7 +89,8 @@ def back_up_given(
 ) -> None:
     """A sample backup from an outcome that a user's model drew."""
     t = by_reference(t)
-    learn_from_step(t, row, action, reward, next_row, terminated, t.pairs[row, action].count)
+    claim(t, row, action)
+    learn_from_step(t, row, action, reward, next_row, terminated, t.pairs[at(t, row, action)].count)
     t.run[0].imagined += 1
 
 

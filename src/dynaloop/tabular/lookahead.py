@@ -7,6 +7,7 @@ import numpy as np
 
 from dynaloop.core.compiled import Record, inlined, larger, random_bits, signed, unsigned
 from dynaloop.tabular.backups import back_up, learn_from_search, state_value
+from dynaloop.tabular.layout import at, by_action
 from dynaloop.tabular.model import sample_outcome
 from dynaloop.tabular.policy import best_action
 from dynaloop.tabular.tables import BELLMAN_UCT, ROLLOUTS, Tables
@@ -38,14 +39,20 @@ def empty_tree(simulations: int, n_actions: int) -> Tree:
 
 
 @inlined
+def _greedy_action(t: Tables, row: int) -> int:
+    q, blocked = by_action(t, t.q, row)
+    return best_action(q, blocked, random_bits(t.run[0]))
+
+
+@inlined
 def real_time_dynamic_programming(t: Tables, row: int) -> None:
     """Update every action of this state, and of `rollout_depth` more along a greedy trial (8.7)."""
     run = t.run[0]
     for _ in range(run.rollout_depth + 1):
-        for action in range(t.q.shape[1]):
-            if t.pairs[row, action].first:
-                back_up(t, t.pairs[row, action].first)
-        first = t.pairs[row, best_action(t.q[row], t.blocked[row], random_bits(run))].first
+        for action in range(len(t.scores)):
+            if t.pairs[at(t, row, action)].first:
+                back_up(t, t.pairs[at(t, row, action)].first)
+        first = t.pairs[at(t, row, _greedy_action(t, row))].first
         if not first:
             return
         outcome = t.outcomes[sample_outcome(t, first)]
@@ -59,10 +66,10 @@ def _roll_out(t: Tables, row: int) -> float:
     """The return of the greedy policy in the model. Q stands in for what lies beyond."""
     run, total, discount = t.run[0], 0.0, 1.0
     for _ in range(run.rollout_depth):
-        action = best_action(t.q[row], t.blocked[row], random_bits(run))
-        if not t.pairs[row, action].first:
-            return total + discount * t.q[row, action]
-        outcome = t.outcomes[sample_outcome(t, t.pairs[row, action].first)]
+        action = _greedy_action(t, row)
+        if not t.pairs[at(t, row, action)].first:
+            return total + discount * t.q[at(t, row, action)]
+        outcome = t.outcomes[sample_outcome(t, t.pairs[at(t, row, action)].first)]
         run.imagined += 1
         total += discount * outcome.reward
         if not outcome.continues:
@@ -91,7 +98,8 @@ def _select(t: Tables, tree: Tree, node: int, spread: float) -> int:
             t.scores[action] = edge.value + width / math.sqrt(edge.visits)
         else:
             t.scores[action] = -edge.visits
-    return best_action(t.scores, t.blocked[tree.nodes[node].row], random_bits(run))
+    _, blocked = by_action(t, t.q, signed(tree.nodes[node].row))
+    return best_action(t.scores, blocked, random_bits(run))
 
 
 @inlined
@@ -108,9 +116,9 @@ def _descend(t: Tables, tree: Tree, spare: int, spread: float) -> tuple[int, int
     run, node = t.run[0], signed(0)
     while True:
         row, action = tree.nodes[node].row, _select(t, tree, node, spread)
-        if not t.pairs[row, action].first:
-            return node, action, t.q[row, action]
-        outcome = t.outcomes[sample_outcome(t, t.pairs[row, action].first)]
+        if not t.pairs[at(t, row, action)].first:
+            return node, action, t.q[at(t, row, action)]
+        outcome = t.outcomes[sample_outcome(t, t.pairs[at(t, row, action)].first)]
         run.imagined += 1
         if not outcome.continues:
             return node, action, outcome.reward
@@ -135,8 +143,8 @@ def _bellman_backup(t: Tables, tree: Tree, node: int, action: int) -> None:
     A mean of returns counts the search's own exploratory mistakes against an action.
     """
     row, edge = tree.nodes[node].row, tree.edges[node, action]
-    pair = t.pairs[row, action]
-    index, edge.value = pair.first, 0.0 if pair.first else t.q[row, action]
+    pair = t.pairs[at(t, row, action)]
+    index, edge.value = pair.first, 0.0 if pair.first else t.q[at(t, row, action)]
     while index:
         outcome, beyond = t.outcomes[index], 0.0
         if outcome.continues:
@@ -144,10 +152,10 @@ def _bellman_backup(t: Tables, tree: Tree, node: int, action: int) -> None:
             beyond = tree.nodes[child].value if child else state_value(t, outcome.next_row)
         edge.value += outcome.count / pair.count * (outcome.reward + t.run[0].gamma * beyond)
         index = outcome.sibling
-    best = -np.inf
+    best, (q, blocked) = -np.inf, by_action(t, t.q, row)
     for other, option in enumerate(tree.edges[node]):
-        if not t.blocked[row, other]:
-            best = larger(best, option.value if option.visits else t.q[row, other])
+        if not blocked[other]:
+            best = larger(best, option.value if option.visits else q[other])
     tree.nodes[node].value = best
 
 
@@ -179,5 +187,5 @@ def search(t: Tables, tree: Tree, row: int) -> None:
 def keep_search_result(t: Tables, row: int) -> None:
     """Without this, a stale Q can draw every search to an action that is then never taken."""
     for action in range(len(t.scores)):
-        if t.scores[action] > -np.inf:
+        if t.scores[action] > -np.inf:  # an untried action's is its Q, so that needs no claim
             learn_from_search(t, row, action, t.scores[action])

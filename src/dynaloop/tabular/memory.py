@@ -16,6 +16,7 @@ from dynaloop.tabular.tables import Queue, Tables, grown
 
 MAX_ACTIONS = 10_000
 MAX_DENSE_STATES = 10_000_000
+FEW_ACTIONS, FEW_PAIRS = 32, 100_000  # past both, the tables are sparse
 
 
 class Memory(OwnsItsArrays):
@@ -28,7 +29,8 @@ class Memory(OwnsItsArrays):
                 "to try one by one. Wrap the environment to offer fewer."
             )
         self.states, self.actions = states, actions
-        self.tables: Tables = tables.empty_tables(actions.size)
+        sparse = actions.size > FEW_ACTIONS and states.size * actions.size > FEW_PAIRS
+        self.tables: Tables = tables.empty_tables(actions.size, sparse)
         sweeps = parameters.get("search_control") == tables.SWEEPING
         self.queue: Queue | None = tables.empty_queue(self.tables) if sweeps else None
         self.tree: Tree | None = None
@@ -37,6 +39,18 @@ class Memory(OwnsItsArrays):
         self.rows: Any = np.zeros(states.size, np.uint32) if dense else {}
         self._masks_seen: dict[int, Mask] = {}
         self.set_parameters(parameters)
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.tables.blocks is not None
+
+    def lay_out(self, sparse: bool) -> None:
+        """Choose the layout of tables that are still empty."""
+        if sparse != self.is_sparse:
+            empty, run = tables.empty_tables(self.actions.size, sparse), self.tables.run
+            run["slots"] = empty.run["slots"]
+            self.tables = empty._replace(run=run)
+            self.queue = self.queue and tables.empty_queue(self.tables)
 
     def count(self, name: str) -> Any:
         """One field of the run record."""
@@ -51,17 +65,25 @@ class Memory(OwnsItsArrays):
 
     def reserve(self, steps: int) -> None:
         """Make room for this many real steps."""
-        guesses = self.actions.size if self.count("planning_kappa") else 1
+        actions = self.actions.size
+        guesses = actions if self.count("planning_kappa") else 1
+        if self.is_sparse:
+            # A step claims two pairs at most. A block is at most full length, and all the blocks
+            # that a row ever has take under eight slots for each of its pairs.
+            slots, guesses = self.count("slots"), 2
+            moved = min(2 * actions * steps, 4 * slots + 16 * steps + 2 * actions)
+            self.grow(slots=slots + moved + 2 * tables.FIRST_BLOCK * steps)
         self.grow(
             states=self.count("states") + 2 * steps,
-            outcomes=self.count("outcomes") + steps * guesses + self.actions.size,
+            outcomes=self.count("outcomes") + steps * guesses + actions,
             episodes=self.count("episodes") + steps,
         )
 
     def grow(self, **needed: int) -> None:
         larger: dict[str, np.ndarray] = {}
+        sized_by = tables.sized_by(self.tables)
         for counter, length in needed.items():
-            names = tables.SIZED_BY[counter]
+            names = sized_by[counter]
             if length > (now := len(getattr(self.tables, names[0]))):
                 larger |= {n: grown(getattr(self.tables, n), max(length, 4 * now)) for n in names}
         if not larger:
@@ -101,12 +123,43 @@ class Memory(OwnsItsArrays):
                 if self.count("states") > row:
                     self.rows[key] = row
         if mask is not None and self._masks_seen.get(row) != mask:  # it seldom changes
-            kernels.set_blocked(self.tables, row, self.blocked_by(mask))
-            self._masks_seen[row] = mask
+            kernels.set_blocked(self.tables, row, self.packed(self.blocked_by(mask)))
+            if not self.is_sparse:
+                self._masks_seen[row] = mask
         return row
 
     def blocked_by(self, mask: Mask) -> np.ndarray:
         return ~flags(mask)
+
+    @property
+    def masks(self) -> np.ndarray:
+        """The blocked actions of each row, `packed`."""
+        return self.tables.mask_bits if self.is_sparse else self.tables.blocked
+
+    def packed(self, blocked: np.ndarray) -> np.ndarray:
+        return np.packbits(blocked, bitorder="little") if self.is_sparse else blocked
+
+    def blocked(self, rows: Any) -> np.ndarray:
+        """For a row or several, the actions that the latest mask forbade."""
+        if not self.is_sparse:
+            return self.tables.blocked[rows]
+        return np.unpackbits(self.masks[rows], -1, self.actions.size, "little").view(np.bool_)
+
+    def at(self, rows: Any, actions: Any) -> tuple[Any, Any]:
+        """The index of these pairs in Q and the tables like it."""
+        if not self.is_sparse:
+            return rows, actions
+        slots = np.empty(np.broadcast(rows, actions).shape, np.int64)
+        pairs = (np.broadcast_to(each, slots.shape).astype(np.int64) for each in (rows, actions))
+        kernels.locate(self.tables, *map(np.ravel, pairs), slots.ravel())
+        return slots, 0
+
+    def by_action(self, table: np.ndarray, rows: Any) -> np.ndarray:
+        """For a row or several, each action's entry in Q or a table like it."""
+        if not self.is_sparse:
+            return table[rows]
+        distinct, places = np.unique(rows, return_inverse=True)  # every unseen state has row 0
+        return table[self.at(distinct[:, None], np.arange(self.actions.size))][places]
 
     def adopt(self, mdp: MDP) -> None:
         """Take a given model in place of a learned one. State `key` gets row `key + 1`."""
@@ -116,6 +169,7 @@ class Memory(OwnsItsArrays):
                 f"spaces have {self.states.size} and {self.actions.size}. Give this world's model."
             )
         mdp = mdp.checked()
+        self.lay_out(sparse=False)
         pairs, available = mdp.pairs(), mdp.available
         rows, count = slice(1, mdp.n_states + 1), len(pairs)
         self.grow(states=rows.stop, outcomes=count + 1)

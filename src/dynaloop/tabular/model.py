@@ -4,7 +4,16 @@ import math
 
 import numpy as np
 
-from dynaloop.core.compiled import Record, inlined, random_fraction, signed, unsigned
+from dynaloop.core.compiled import (
+    Record,
+    below,
+    inlined,
+    random_bits,
+    random_fraction,
+    signed,
+    unsigned,
+)
+from dynaloop.tabular.layout import at, by_action, claim
 from dynaloop.tabular.tables import COUNTS, GIVEN, LAST, REPLAY, SWEEPING, Tables
 
 # With noisy rewards every outcome is new. Past this many for one next state, a reward joins the
@@ -17,7 +26,7 @@ LONGEST_SUSPICION = 250
 
 @inlined
 def _new_outcome(t: Tables, row: int, action: int) -> int:
-    run, pair = t.run[0], t.pairs[row, action]
+    run, pair = t.run[0], t.pairs[at(t, row, action)]
     index = run.outcomes
     run.outcomes += 1
     t.outcomes[index].row, t.outcomes[index].action = row, action
@@ -29,11 +38,21 @@ def _new_outcome(t: Tables, row: int, action: int) -> int:
 
 @inlined
 def assume_untried_actions_stay_put(t: Tables, row: int) -> None:
-    """Dyna-Q+ plans with untried actions too (Sutton and Barto, section 8.3)."""
-    for action in range(t.q.shape[1]):
-        if t.pairs[row, action].first == 0:
+    """Dyna-Q+ plans with untried actions too (Sutton and Barto, section 8.3).
+
+    Untried actions are all alike, so in sparse tables each step adds just one, at random.
+    """
+    count, sparse = len(t.scores), t.blocks is not None
+    start = below(random_bits(t.run[0]), count) if sparse else 0
+    _, blocked = by_action(t, t.q, row)
+    for turn in range(start, start + count):
+        action = turn - count if turn >= count else turn
+        if t.pairs[at(t, row, action)].first == 0 and not (sparse and blocked[action]):
+            claim(t, row, action)
             guess = t.outcomes[_new_outcome(t, row, action)]
             guess.next_row, guess.continues = row, 1
+            if sparse:
+                return
 
 
 @inlined
@@ -82,13 +101,13 @@ def _watch_for_change(t: Tables, pair: Record, seen: Record, is_new: bool) -> bo
     if_steady = (novelty if is_new else seen.count - 0.5) / (pair.count - 1 + kinds / 2)
     if_changed = (seen.recent + 0.5) / (recent + kinds / 2)
     surprising = if_changed > if_steady
-    evidence = t.evidence[seen.row, seen.action] + math.log(if_changed / if_steady)
+    evidence = t.evidence[at(t, seen.row, seen.action)] + math.log(if_changed / if_steady)
     seen.recent += 1
     changed = surprising and recent > 0 and evidence > math.log(CHANGE_ODDS * pair.count)
     if changed or evidence < 0 or recent >= LONGEST_SUSPICION:
         _close_suspicion(t, pair, changed)
         evidence = 0.0
-    t.evidence[seen.row, seen.action] = evidence
+    t.evidence[at(t, seen.row, seen.action)] = evidence
     return surprising and evidence > SUSPICION
 
 
@@ -97,7 +116,7 @@ def learn_model(
     t: Tables, row: int, action: int, reward: float, next_row: int, terminated: bool
 ) -> None:
     """Model(S, A) learns of (R, S')."""
-    run, pair = t.run[0], t.pairs[row, action]
+    run, pair = t.run[0], t.pairs[at(t, row, action)]
     only = t.outcomes[pair.first]
     if run.model == GIVEN:
         pair.tried_at = run.real
@@ -121,7 +140,7 @@ def learn_model(
 def _learn_outcome(
     t: Tables, row: int, action: int, reward: float, next_row: int, terminated: bool
 ) -> None:
-    run, pair = t.run[0], t.pairs[row, action]
+    run, pair = t.run[0], t.pairs[at(t, row, action)]
     if run.model == REPLAY or pair.first == 0:
         index, is_new = _new_outcome(t, row, action), True
     elif pair.count == 0 or (run.model == LAST and run.search_control != SWEEPING):
@@ -156,7 +175,7 @@ def _learn_outcome(
 
 @inlined
 def steps_since_tried(t: Tables, row: int, action: int) -> int:
-    return unsigned(t.run[0].real - t.pairs[row, action].tried_at)
+    return unsigned(t.run[0].real - t.pairs[at(t, row, action)].tried_at)
 
 
 @inlined
@@ -164,7 +183,7 @@ def sample_outcome(t: Tables, first: int) -> int:
     """Draw one of a pair's outcomes in proportion to the counts."""
     index, outcome = first, t.outcomes[first]
     if t.run[0].branches and outcome.sibling:
-        left = random_fraction(t.run[0]) * t.pairs[outcome.row, outcome.action].count
+        left = random_fraction(t.run[0]) * t.pairs[at(t, outcome.row, outcome.action)].count
         while outcome.sibling and left >= outcome.count:
             left -= outcome.count
             index = outcome.sibling

@@ -2,6 +2,7 @@
 
 from dynaloop.core.compiled import inlined, larger, unsigned
 from dynaloop.tabular.backups import back_up, expectations, one_step_return, refresh_value
+from dynaloop.tabular.layout import at, stored
 from dynaloop.tabular.search_control import next_pair_in_cycle
 from dynaloop.tabular.sweeping import queue_state
 from dynaloop.tabular.tables import Queue, Tables
@@ -18,7 +19,7 @@ def note_step(
     t: Tables, row: int, action: int, reward: float, next_row: int, terminated: bool
 ) -> None:
     """Track the action, and how far its outcome is from what the model has so far expected."""
-    run, first = t.run[0], t.pairs[row, action].first
+    run, first = t.run[0], t.pairs[at(t, row, action)].first
     run.last_action = action
     if first:
         actual = one_step_return(t, reward, unsigned(next_row), not terminated)
@@ -32,9 +33,9 @@ def _rescale(t: Tables, queue: Queue, ratio: float) -> None:
     """Bring Q into line with new hopes now: wrong values would misdirect real steps."""
     run = t.run[0]
     for row in range(1, run.states):
-        for action in range(t.q.shape[1]):
-            tried = t.pairs[row, action].first != 0
-            t.q[row, action] = ratio * t.q[row, action] if tried else run.initial_value
+        q, _, pairs = stored(t, row)
+        for index in range(len(q)):
+            q[index] = ratio * q[index] if pairs[index].first else run.initial_value
         refresh_value(t, row)
         queue.spread_values[row] *= ratio
     for _ in range(max(1, min(30, RESCALING_UPDATES // run.tried))):

@@ -2,8 +2,19 @@
 
 import numpy as np
 
-from dynaloop.core.compiled import below, inlined, kernel, larger, random_bits, scramble, unsigned
+from dynaloop.core.compiled import (
+    below,
+    inlined,
+    kernel,
+    larger,
+    random_bits,
+    scramble,
+    signed,
+    unsigned,
+)
+from dynaloop.core.references import by_reference
 from dynaloop.tabular.backups import is_plain_grid, time_bonus
+from dynaloop.tabular.layout import by_action
 from dynaloop.tabular.tables import Tables
 
 
@@ -28,10 +39,11 @@ def best_action(scores: np.ndarray, blocked: np.ndarray, bits: np.uint64) -> int
 def epsilon_greedy(t: Tables, row: int, scores: np.ndarray) -> int:
     bits = random_bits(t.run[0])  # the low half decides whether to explore, the high half how
     explores = unsigned(bits) < t.run[0].epsilon * 2.0**32
-    scores = t.q[0] if explores else scores  # row 0 is all zero, so every allowed action ties
+    zeros, _ = by_action(t, t.q, signed(0))
+    scores = zeros if explores else scores  # every allowed action then ties
     if is_plain_grid(t):  # the same, but the compiler now knows the length and unrolls
         return best_action(scores[:4], t.blocked[0, :4], bits)
-    return best_action(scores, t.blocked[row], bits)
+    return best_action(scores, by_action(t, t.q, row)[1], bits)
 
 
 @inlined
@@ -54,7 +66,9 @@ def settled_action(scores: np.ndarray, blocked: np.ndarray, salt: int) -> int:
 
 @kernel
 def settled_actions(
-    scores: np.ndarray, blocked: np.ndarray, rows: np.ndarray, salts: np.ndarray, out: np.ndarray
+    t: Tables, scores: np.ndarray, rows: np.ndarray, salts: np.ndarray, out: np.ndarray
 ) -> None:
+    t = by_reference(t)
     for index, row in enumerate(rows):
-        out[index] = _settled_action(scores[row], blocked[row], salts[index])
+        values, blocked = by_action(t, scores, row)
+        out[index] = _settled_action(values, blocked, salts[index])

@@ -27,7 +27,7 @@ class Predictor:
         self._scored_at = -1
 
     def scores(self) -> np.ndarray:
-        """Q for each row, free of any exploration bonus."""
+        """A table like Q, free of any exploration bonus."""
         memory = self.memory
         if not memory.explores_in_q:
             return memory.tables.q
@@ -38,13 +38,13 @@ class Predictor:
 
     def _search(self, row: int, salt: int, blocked: np.ndarray) -> np.ndarray:
         """Search with random numbers of its own, and under the mask that was passed."""
-        t = self.memory.tables
-        random, remembered = t.run["random"].copy(), t.blocked[row].copy()
+        t, masks = self.memory.tables, self.memory.masks
+        random, remembered = t.run["random"].copy(), masks[row].copy()
         try:
-            t.run["random"], t.blocked[row] = salt, blocked
+            t.run["random"], masks[row] = salt, self.memory.packed(blocked)
             kernels.score_actions(t, self.memory.tree, row)
         finally:
-            t.run["random"], t.blocked[row] = random, remembered
+            t.run["random"], masks[row] = random, remembered
         return t.scores
 
     @property
@@ -54,14 +54,15 @@ class Predictor:
     def choose(self, key: int, mask: Any, deterministic: bool) -> int:
         memory = self.memory
         row, salt = memory.find(key), self._salt ^ (key % _SALT_BITS)
-        blocked = memory.tables.blocked[row] if mask is None else memory.blocked_by(mask)
+        blocked = memory.blocked(row) if mask is None else memory.blocked_by(mask)
         if not deterministic:
             self._random = self._random or Random(self._salt)
             salt = self._random.getrandbits(63)
             if self._random.random() < memory.count("epsilon"):
                 row = 0  # where every action ties
-        scores = self._search(row, salt, blocked) if row and self.searches else self.scores()[row]
-        return settled_action(scores, blocked, salt)
+        if row and self.searches:
+            return settled_action(self._search(row, salt, blocked), blocked, salt)
+        return settled_action(memory.by_action(self.scores(), row), blocked, salt)
 
     def choose_everywhere(self, rows: np.ndarray) -> np.ndarray:
         if self.searches:
@@ -69,8 +70,8 @@ class Predictor:
         return self._best_actions(rows, np.arange(len(rows)))
 
     def _best_actions(self, rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
-        actions, blocked = np.empty(len(rows), np.int64), self.memory.tables.blocked
-        settled_actions(self.scores(), blocked, rows, keys ^ self._salt, actions)
+        actions = np.empty(len(rows), np.int64)
+        settled_actions(self.memory.tables, self.scores(), rows, keys ^ self._salt, actions)
         return actions
 
     def summary(self) -> tuple[list[int], np.ndarray, np.ndarray]:
@@ -79,5 +80,5 @@ class Predictor:
         keys = [every_key[row - 1] for row in rows.tolist()]
         salts = np.array([key % _SALT_BITS for key in keys], np.int64)
         actions = self._best_actions(rows.astype(np.uint32), salts)
-        values = self.scores()[rows, actions]
+        values = self.scores()[self.memory.at(rows, actions)]
         return keys, np.where(np.isfinite(values), values, 0.0), actions

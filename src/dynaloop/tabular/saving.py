@@ -16,8 +16,9 @@ def _columns(memory: Memory) -> dict[str, np.ndarray]:
     t = memory.tables
     used = {
         name: getattr(t, name)[: memory.count(counter)]
-        for counter, names in tables.SIZED_BY.items()
+        for counter, names in tables.sized_by(t).items()
         for name in names
+        if name != "mask_bits" or memory.count("masked")
     }
     columns = {name: array for name, array in used.items() if not array.dtype.names}
     for name, array in used.items():
@@ -45,11 +46,13 @@ def to_arrays(memory: Memory) -> dict[str, np.ndarray]:
 
 def restore(memory: Memory, arrays: Mapping[str, np.ndarray]) -> None:
     """Fill a new memory. Raises `KeyError` or `ValueError` if the arrays do not belong together."""
+    memory.lay_out(sparse="owners" in arrays)
+    memory.set_parameters({"slots": len(arrays.get("owners", ()))})
     for name in _COUNTERS:
         memory.tables.run[name] = arrays[f"run.{name}"]
-    lengths = {counter: memory.count(counter) for counter in tables.SIZED_BY}
-    stored = (arrays["q"], arrays["outcomes.count"], arrays["episodes.length"])
-    if list(lengths.values()) != [len(array) for array in stored]:
+    lengths = {counter: memory.count(counter) for counter in tables.sized_by(memory.tables)}
+    stored = {"states": "values", "outcomes": "outcomes.count", "episodes": "episodes.length"}
+    if any(lengths[counter] != len(arrays[name]) for counter, name in stored.items()):
         raise ValueError("its counts do not match its tables")
     memory.grow(**lengths)
     for name, column in _columns(memory).items():
@@ -69,6 +72,19 @@ def restore(memory: Memory, arrays: Mapping[str, np.ndarray]) -> None:
         memory.queue.places[memory.queue.items[places]] = places
 
 
+def _blocks_are_sound(memory: Memory) -> bool:
+    """They must lie apart within the slots, and each be of full length or at most half full."""
+    actions, owners = memory.actions.size, memory.tables.owners[: memory.count("slots")]
+    blocks = np.sort(memory.tables.blocks[: memory.count("states")])
+    first, length = blocks["first"].astype(np.int64), blocks["length"]
+    if (first + length > np.append(first[1:], len(owners))).any():
+        return False
+    owned = np.append(0, np.cumsum(owners > 0))
+    used = owned[first + length] - owned[first]
+    fits = np.where(length == actions, used == length, (2 * used <= length) & (length < actions))
+    return bool(fits.all() and length.min() >= tables.FIRST_BLOCK and owners.max() <= actions)
+
+
 def _check_indices(memory: Memory) -> None:
     """Kernels follow these indices unchecked, so a file must not be able to mislead them."""
     t, count = memory.tables, memory.count
@@ -82,7 +98,7 @@ def _check_indices(memory: Memory) -> None:
         (outcomes["action"], memory.actions.size),
         (outcomes["continues"], 2),
         (siblings, n_outcomes),
-        (t.pairs["first"][:states], n_outcomes),
+        (t.pairs["first"][: count("slots") or states], n_outcomes),
         (t.tried[:n_outcomes], n_outcomes),
         (t.run["tried"], n_outcomes),
         (t.run["cycle"], n_outcomes),
@@ -95,6 +111,7 @@ def _check_indices(memory: Memory) -> None:
     if (
         any(((indices < 0) | (indices >= limit)).any() for indices, limit in limits)
         or ((siblings != 0) & (siblings <= np.arange(n_outcomes))).any()  # lists must end
-        or len(np.unique(queued)) != len(queued)
+        or np.count_nonzero(np.unique(queued)) != len(queued)
+        or (memory.is_sparse and not _blocks_are_sound(memory))
     ):
         raise ValueError("an index is out of range")

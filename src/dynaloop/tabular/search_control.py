@@ -12,6 +12,7 @@ from dynaloop.core.compiled import (
 )
 from dynaloop.core.references import by_reference, by_value
 from dynaloop.tabular.backups import back_up, is_plain_grid
+from dynaloop.tabular.layout import at, by_action
 from dynaloop.tabular.model import sample_outcome
 from dynaloop.tabular.policy import epsilon_greedy
 from dynaloop.tabular.tables import REPLAY, Tables
@@ -76,7 +77,7 @@ def next_pair_on_trajectory(t: Tables) -> int:
     """The pairs that the agent's own policy meets in the model, from the latest start state."""
     run = t.run[0]
     row = run.trajectory_row if run.trajectory_row else run.start_row
-    first = t.pairs[row, epsilon_greedy(t, row, t.q[row])].first
+    first = t.pairs[at(t, row, epsilon_greedy(t, row, by_action(t, t.q, row)[0]))].first
     if not first:  # the model ends here: start again, and spend this update elsewhere
         run.trajectory_row = 0
         return uniform_pair(t, random_bits(run))

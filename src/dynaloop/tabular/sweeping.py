@@ -2,6 +2,7 @@
 
 from dynaloop.core.compiled import inlined, signed, unsigned
 from dynaloop.tabular.backups import back_up, expectations, state_value
+from dynaloop.tabular.layout import at
 from dynaloop.tabular.tables import Queue, Tables
 
 
@@ -57,8 +58,8 @@ def _link_new_outcomes(t: Tables, queue: Queue) -> None:
 
 @inlined
 def _queue_pair(t: Tables, queue: Queue, row: int, action: int) -> None:
-    first = t.pairs[row, action].first
-    _push(t, queue, first, abs(expectations(t, first)[0] - t.q[row, action]))
+    first = t.pairs[at(t, row, action)].first
+    _push(t, queue, first, abs(expectations(t, first)[0] - t.q[at(t, row, action)]))
 
 
 @inlined
@@ -94,7 +95,7 @@ def _sweep_states(t: Tables, queue: Queue, updates: int) -> None:
         index = queue.first_predecessor[row]
         while index:
             outcome = t.outcomes[index]
-            back_up(t, t.pairs[outcome.row, outcome.action].first)
+            back_up(t, t.pairs[at(t, outcome.row, outcome.action)].first)
             queue_state(t, queue, outcome.row)
             index = queue.next_predecessor[index]
 

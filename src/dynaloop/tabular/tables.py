@@ -4,7 +4,7 @@ A state gets the next free *row* when it is first seen, so memory follows the vi
 Row 0 and outcome 0 mean "none"; row 0's value stays 0, and is the value after termination.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -72,9 +72,11 @@ COUNTERS = {
     "masked": "?",
     "branches": "?",  # some pair has more than one outcome
 }
-RUN = _record(**PARAMETERS, **COUNTERS)
+RUN = _record(slots="i8", **PARAMETERS, **COUNTERS)
 
 PAIR = _record(count="f8", tried_at="u4", first="u4")  # tried_at wraps round after 2**32 steps
+BLOCK = _record(first="u4", length="u4")
+FIRST_BLOCK = 2  # slots: one for a tried action, and one for the rest
 OUTCOME = _record(
     reward="f8",
     count="f8",
@@ -100,6 +102,8 @@ UPDATE = _record(
 
 
 class Tables(NamedTuple):
+    """Kernels reach the tables of "rows by actions" through `layout`, as they may be sparse."""
+
     run: np.ndarray  # one RUN
     q: np.ndarray  # rows by actions
     values: np.ndarray  # each row's largest allowed Q; read it through `state_value`
@@ -112,6 +116,12 @@ class Tables(NamedTuple):
     episodes: np.ndarray  # EPISODE
     trace: np.ndarray  # UPDATE, for those of the latest real step; empty unless watched
     scores: np.ndarray  # scratch, one for each action
+    # The rest are None unless the tables are sparse.
+    blocks: Any = None  # each row's BLOCK of slots
+    owners: Any = None  # each slot's action plus 1, or 0
+    mask_bits: Any = None  # rows by bytes: a bit for each blocked action
+    row_values: Any = None  # scratch by action: for row 0, and for any other
+    row_blocked: Any = None  # likewise
 
 
 class Queue(NamedTuple):
@@ -125,23 +135,35 @@ class Queue(NamedTuple):
     spread_values: np.ndarray  # each row's value when its predecessors last heard of it
 
 
-def empty_tables(n_actions: int) -> Tables:
+def empty_tables(n_actions: int, sparse: bool) -> Tables:
     """With enough room that a small world never has to grow them."""
-    rows, outcomes, run = 1 + 1024 // n_actions, 1024, np.zeros(1, RUN)
+    width = 1 if sparse else n_actions
+    rows, outcomes, run = 1 + 1024 // width, 1024, np.zeros(1, RUN)
     run["states"] = run["outcomes"] = run["linked"] = 1
-    return Tables(
+    t = Tables(
         run=run,
-        q=np.zeros((rows, n_actions)),
+        q=np.zeros((rows, width)),
         values=np.zeros(rows),
-        blocked=np.zeros((rows, n_actions), np.bool_),
+        blocked=np.zeros((rows, width), np.bool_),
         visits=np.zeros(rows, np.uint32),
-        pairs=np.zeros((rows, n_actions), PAIR),
-        evidence=np.zeros((rows, n_actions), np.float32),
+        pairs=np.zeros((rows, width), PAIR),
+        evidence=np.zeros((rows, width), np.float32),
         outcomes=np.zeros(outcomes, OUTCOME),
         tried=np.zeros(outcomes, np.uint32),
         episodes=np.zeros(512, EPISODE),
         trace=np.zeros(0, UPDATE),
         scores=np.zeros(n_actions),
+    )
+    if not sparse:
+        return t
+    blocks = np.zeros(rows, BLOCK)
+    run["slots"] = blocks["length"][0] = FIRST_BLOCK
+    return t._replace(
+        blocks=blocks,
+        owners=np.zeros(rows, np.uint16),
+        mask_bits=np.zeros((rows, -(-n_actions // 8)), np.uint8),
+        row_values=np.zeros((2, n_actions)),
+        row_blocked=np.zeros((2, n_actions), np.bool_),
     )
 
 
@@ -155,12 +177,13 @@ def empty_queue(t: Tables) -> Queue:
     return Queue(*(np.zeros(queue_length(t), dtype) for dtype in dtypes))
 
 
-SIZED_BY = {
-    "states": ("q", "values", "blocked", "visits", "pairs", "evidence"),
-    "outcomes": ("outcomes", "tried"),
-    "episodes": ("episodes",),
-}
-"""For each counter, the tables whose used length it bounds."""
+def sized_by(t: Tables) -> dict[str, tuple[str, ...]]:
+    """For each counter, the tables whose used length it bounds."""
+    of_states, of_pairs = ("values", "visits"), ("q", "blocked", "pairs", "evidence")
+    others = {"outcomes": ("outcomes", "tried"), "episodes": ("episodes",)}
+    if t.blocks is None:
+        return {"states": of_states + of_pairs, **others}
+    return {"states": (*of_states, "blocks", "mask_bits"), "slots": (*of_pairs, "owners"), **others}
 
 
 def grown(array: np.ndarray, length: int) -> np.ndarray:
@@ -179,6 +202,7 @@ def has_room(t: Tables) -> bool:
     run = t.run[0]
     return (
         run.states + 2 <= len(t.values)
-        and run.outcomes + t.q.shape[1] <= len(t.outcomes)
+        and run.outcomes + len(t.scores) <= len(t.outcomes)
+        and (t.blocks is None or run.slots + 2 * (len(t.scores) + FIRST_BLOCK) <= len(t.q))
         and run.episodes < len(t.episodes)
     )

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dynaloop.tabular.agent import TabularAgent
+from dynaloop.tabular.beliefs import require_small
 from dynaloop.tabular.tables import UPDATE
 
 
@@ -48,6 +49,7 @@ def latest_updates(agent: TabularAgent) -> list[Update]:
 def steps_since_tried(agent: TabularAgent) -> np.ndarray:
     """Dyna-Q+'s tau, shaped like `q_table`. It is NaN for a pair that was never tried."""
     memory = agent.memory
-    pairs = memory.tables.pairs[memory.all_rows()]
+    require_small(memory, "The table", "latest_updates()", of_pairs=True)
+    pairs = memory.by_action(memory.tables.pairs, memory.all_rows())
     now = np.uint32(memory.count("real") % 2**32)
     return np.where(pairs["count"] > 0, now - pairs["tried_at"], np.nan)
