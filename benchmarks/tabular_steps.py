@@ -6,6 +6,7 @@ from their own transition tables and time limits, compiled, and without Taxi's a
 
 import sys
 from functools import cache, partial
+from itertools import product
 
 import gymnasium as gym
 import numpy as np
@@ -14,6 +15,7 @@ from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 import dynaloop as dl
 from dynaloop.core.table_env import TableEnv
 from dynaloop.evaluate.exact import Yardstick
+from dynaloop.worlds.maze import DynaMaze
 
 SEEDS = range(2000, 2050)
 DECOY_MAZE = ".......#G\n..#....#.\nS.#....#.\n..#......\nE....#...\n........."
@@ -77,12 +79,32 @@ def decoys():
             print(f"{label}, rewards times {scale}: {good} of {len(SEEDS)} good at 3,000 steps")
 
 
+def random_maze(size, seed):
+    """A fifth of the cells are walls. A path joins the start, top left, to the far corner."""
+    lake = generate_random_map(size, 0.8, seed)
+    return "\n".join(lake).replace("F", ".").replace("H", "#")
+
+
+def earning(steps=4000):
+    print(f"maze | slip | mean reward in {steps:,} steps: DynaQ | Dyna | DynaQPlus")
+    mazes = {"Dyna maze": DynaMaze.defaults["layout"]}
+    mazes |= {f"random {n} x {n}": random_maze(n, SEEDS[n]) for n in (6, 7, 8, 10, 12)}
+    for (label, layout), slip in product(mazes.items(), (0, 0.2)):
+        env = gym.make("dynaloop/Maze-v0", layout=layout, slip=slip)
+        earned = [
+            np.mean([make(env, seed=seed).learn(steps).episodes.returns.sum() for seed in SEEDS])
+            for make in (dl.DynaQ, dl.Dyna, dl.DynaQPlus)
+        ]
+        print(label, slip, *(f"{reward:.0f}" for reward in earned), sep=" | ")
+
+
 def changing_mazes():
     for name, steps, n, kappa in (("Blocking", 3000, 10, 1e-4), ("Shortcut", 6000, 50, 1e-3)):
         plus = partial(
             dl.DynaQPlus, model="last", alpha=1, gamma=0.95, planning_steps=n, kappa=kappa
         )
-        for label, make in (("Dyna", dl.Dyna), ("textbook Dyna-Q+", plus)):
+        makers = {"Dyna": dl.Dyna, "DynaQPlus": dl.DynaQPlus, "textbook Dyna-Q+": plus}
+        for label, make in makers.items():
             agents = (make(gym.make(f"dynaloop/{name}Maze-v0"), seed=seed) for seed in SEEDS)
             earned = [agent.learn(steps).episodes.returns.sum() for agent in agents]
             print(f"{name} maze, {label}: {np.mean(earned):.0f} ± {np.std(earned):.0f}")
@@ -161,6 +183,6 @@ def random_mdps():
 
 
 if __name__ == "__main__":
-    for part in (six_worlds, decoys, changing_mazes, blackjack, random_mdps):
+    for part in (six_worlds, earning, decoys, changing_mazes, blackjack, random_mdps):
         if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             part()

@@ -22,6 +22,7 @@ from dynaloop.tabular.custom import CustomPlanner
 from dynaloop.tabular.drivers import Step, TabularDriver
 from dynaloop.tabular.memory import Memory
 from dynaloop.tabular.predictor import Predictor
+from dynaloop.tabular.scales import find_loops
 from dynaloop.tabular.settings import TabularSettings
 
 _STRUCTURE = ("model", "search_control", "expected", "initial_value")
@@ -71,6 +72,8 @@ class TabularAgent(BaseAgent):
         )
         if given_model is not None:
             self.memory.adopt(given_model)
+            if self.memory.count("undiscounted"):
+                find_loops(self.memory.tables)
         self._custom_planner = self._planner()
         self._budget = Budget()
         self._predictor = Predictor(self.memory, self.seed)
@@ -131,6 +134,8 @@ class TabularAgent(BaseAgent):
                 f"Changing {', '.join(changes)} would change the agent's parts. Make a new agent."
             )
         self.memory.set_parameters(dict.fromkeys(tables.PARAMETERS, 0) | new)
+        if new["undiscounted"] and not old["undiscounted"]:
+            find_loops(self.memory.tables)
         self._settings = settings
         self._custom_planner = self._planner()
         self._predictor.forget()

@@ -9,6 +9,7 @@ from dynaloop.core.errors import DynaloopError
 from dynaloop.core.mdp import MDP
 from dynaloop.core.solver import solve
 from dynaloop.tabular.memory import MAX_DENSE_STATES, Memory
+from dynaloop.tabular.settings import LARGEST_DISCOUNT
 from dynaloop.tabular.smoothing import smoothed
 from dynaloop.tabular.tables import COUNTS
 
@@ -50,7 +51,9 @@ def planned_values(memory: Memory) -> np.ndarray:
 
     Untried actions get minus infinity: nothing measured speaks for them.
     """
-    rows, gamma = memory.count("states"), min(memory.count("gamma"), 1 - 1e-4)
+    rows, gamma = memory.count("states"), memory.count("gamma")
+    if memory.count("undiscounted") or gamma > LARGEST_DISCOUNT:
+        gamma = LARGEST_DISCOUNT
     t, (outcomes, probability) = memory.tables, live_outcomes(memory)
     row, action = outcomes["row"].astype(np.int64), outcomes["action"]
     _, firsts, pair = np.unique(row * memory.actions.size + action, True, True)

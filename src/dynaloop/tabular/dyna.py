@@ -11,12 +11,13 @@ from dynaloop.tabular.layout import at, by_action, claim, open_row
 from dynaloop.tabular.lookahead import Tree
 from dynaloop.tabular.model import assume_untried_actions_stay_put, learn_model
 from dynaloop.tabular.policy import add_time_bonus, epsilon_greedy
+from dynaloop.tabular.scales import has_reward, note_reward, update_scales, watch_for_loops
 from dynaloop.tabular.search_control import (
     next_pair_in_cycle,
     next_pair_on_trajectory,
     plan_uniformly,
 )
-from dynaloop.tabular.tables import BELLMAN_UCT, CYCLE, RTDP, UNIFORM, Queue, Tables
+from dynaloop.tabular.tables import BELLMAN_UCT, CYCLE, GIVEN, RTDP, UNIFORM, Queue, Tables
 
 
 @inlined
@@ -32,8 +33,14 @@ def observe(
 ) -> None:
     """Learn from one real step. Truncation ends the episode but still bootstraps."""
     run = t.run[0]
+    if run.undiscounted and run.model != GIVEN:
+        watch_for_loops(run, row, reward, next_row, terminated, truncated)
     _count_step(t, row, reward, terminated or truncated)
     claim(t, row, action)
+    had_reward = has_reward(run)
+    if run.optimistic or run.undiscounted or run.scales_kappa:
+        note_reward(run, reward, terminated)
+        update_scales(run, 0)
 
     # 1. Direct RL
     if run.direct:
@@ -42,14 +49,14 @@ def observe(
 
     # 2. Model learning
     if queue is not None and run.optimistic:
-        optimism.note_step(t, row, action, reward, next_row, terminated)
+        optimism.note_step(t, row, action, reward, next_row, terminated, had_reward)
     learn_model(t, row, action, reward, next_row, terminated)
     if run.planning_kappa:
         assume_untried_actions_stay_put(t, row)
 
     # 3. Planning
     if queue is not None and run.optimistic:
-        optimism.update_hopes(t, queue, reward, terminated)
+        optimism.update_hopes(t, queue, had_reward)
     if run.expected and not run.direct and t.pairs[at(t, row, action)].first:
         back_up(t, t.pairs[at(t, row, action)].first)
     if queue is not None:
@@ -95,6 +102,7 @@ def act(t: Tables, tree: Tree | None, row: int) -> int:
 
 @inlined
 def score_actions(t: Tables, tree: Tree | None, row: int) -> None:
+    update_scales(t.run[0], 0)
     if tree is not None:
         if t.run[0].decision != RTDP:
             lookahead.search(t, tree, row)

@@ -2,6 +2,10 @@
 
 Each is a share of a gap in value, so the units of reward do not matter. The constants were
 chosen once, for all worlds; `benchmarks/tabular_steps.py` checks them on other seeds and tasks.
+
+A loop collects its bonuses again and again, and terminating forfeits them. So a lasting bonus that
+hopes for much more than the best ending makes any loop beat the goal. Only the hope of new states,
+which fades quickly, may do so.
 """
 
 import math
@@ -11,6 +15,10 @@ from dynaloop.tabular.layout import at
 from dynaloop.tabular.model import steps_since_tried
 from dynaloop.tabular.tables import Tables
 
+HOPE = 2.0  # times the best return that the rewards so far suggest
+LASTING_HOPE = 1.2  # times the best ending so far; over 1, so that even a near exit is questioned
+LUCKY_HOPE = 0.8  # times the best ending; under 1, as a slippery loop always has doubts left
+PAID_STEPS = 10  # steps' worth of the average cost, by which both of those may be larger
 DISCOVERY_MEMORY = 30  # new outcomes after the last new state, at which hope for more has halved
 LUCKY_ENDING = 0.4  # the share of unseen outcomes that are hoped to end the episode well
 RETRY_PERIOD = 25  # real steps for each known pair, after which a pair is worth another try
@@ -30,9 +38,15 @@ def planning_bonus(t: Tables, first: int, target: float) -> float:
     changed = (1 - run.gamma) * waited**2
     if outcome.next_row == outcome.row and not outcome.sibling:
         changed *= BLOCKED_URGENCY
-    bonus = min(unseen * discovery + changed, 1.0) * larger(run.top_value - target, 0.0)
+    # What a loop pays for its steps, it can safely be promised.
+    ending, paid = run.top_ending / HOPE, PAID_STEPS * run.total_cost / max(run.real, 1)
+    lasting = larger(LASTING_HOPE * ending + paid, HOPE * run.best_step / (1 - run.gamma))
+    gap = larger(min(lasting, run.top_value) - target, 0.0)
+    bonus = min(unseen * discovery + changed, 1.0) * gap
+    bonus = larger(bonus, unseen * discovery**4 * (run.top_value - target))
     if run.has_terminated:
-        bonus = larger(bonus, LUCKY_ENDING * unseen * (run.top_ending - target))
+        lucky = min(LUCKY_HOPE * ending + paid, run.top_ending)
+        bonus = larger(bonus, LUCKY_ENDING * unseen * (lucky - target))
     return bonus
 
 

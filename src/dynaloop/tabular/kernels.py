@@ -10,6 +10,7 @@ from dynaloop.tabular import dyna
 from dynaloop.tabular.backups import back_up, learn_from_step, refresh_value
 from dynaloop.tabular.layout import at, claim, store_mask
 from dynaloop.tabular.lookahead import Tree
+from dynaloop.tabular.scales import update_scales
 from dynaloop.tabular.search_control import uniform_pair
 from dynaloop.tabular.tables import Queue, Tables, has_room
 
@@ -62,6 +63,7 @@ def observe_then_act(
 
 @kernel
 def plan(t: Tables, queue: Queue | None, updates: int) -> None:
+    update_scales(t.run[0], updates)
     dyna.plan(by_reference(t), by_reference(queue), updates)
 
 

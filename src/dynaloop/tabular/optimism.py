@@ -2,12 +2,13 @@
 
 from dynaloop.core.compiled import inlined, larger, unsigned
 from dynaloop.tabular.backups import back_up, expectations, one_step_return, refresh_value
+from dynaloop.tabular.hope import HOPE
 from dynaloop.tabular.layout import at, stored
+from dynaloop.tabular.scales import has_reward
 from dynaloop.tabular.search_control import next_pair_in_cycle
 from dynaloop.tabular.sweeping import queue_state
 from dynaloop.tabular.tables import Queue, Tables
 
-HOPE = 2.0  # times the best return that the rewards so far suggest
 RESTLESS_AFTER = 2000  # real steps, from which an untried pair's value grows with time
 PRECISION = 1e-4  # of sweeping, relative to the scale of values
 REFRESHES = 5  # updates a step, in turn, because bonuses drift without being queued
@@ -16,12 +17,18 @@ RESCALING_UPDATES = 300_000
 
 @inlined
 def note_step(
-    t: Tables, row: int, action: int, reward: float, next_row: int, terminated: bool
+    t: Tables,
+    row: int,
+    action: int,
+    reward: float,
+    next_row: int,
+    terminated: bool,
+    had_scale: bool,
 ) -> None:
     """Track the action, and how far its outcome is from what the model has so far expected."""
     run, first = t.run[0], t.pairs[at(t, row, action)].first
     run.last_action = action
-    if first:
+    if first and has_reward(run) == had_scale:  # the first reward and Q are in different units
         actual = one_step_return(t, reward, unsigned(next_row), not terminated)
         run.repeats += 1
         weight = min(8 / run.repeats, 1.0)  # mostly the latest eighth, as early values are wild
@@ -32,6 +39,9 @@ def note_step(
 def _rescale(t: Tables, queue: Queue, ratio: float) -> None:
     """Bring Q into line with new hopes now: wrong values would misdirect real steps."""
     run = t.run[0]
+    run.noise *= ratio
+    for place in range(1, run.queued + 1):
+        queue.priorities[place] *= ratio
     for row in range(1, run.states):
         q, _, pairs = stored(t, row)
         for index in range(len(q)):
@@ -46,25 +56,19 @@ def _rescale(t: Tables, queue: Queue, ratio: float) -> None:
 
 
 @inlined
-def update_hopes(t: Tables, queue: Queue, reward: float, terminated: bool) -> None:
+def update_hopes(t: Tables, queue: Queue, had_scale: bool) -> None:
     run, horizon = t.run[0], 1 / (1 - t.run[0].gamma)
-    had_scale = run.best_ending + run.best_step + run.total_cost > 0
     if run.states > run.states_at_discovery:
         run.states_at_discovery, run.outcomes_at_discovery = run.states, run.outcomes
-    if terminated:
-        run.has_terminated, run.best_ending = True, larger(run.best_ending, reward)
-    else:
-        run.best_step = larger(run.best_step, reward)
-    run.total_cost += larger(-reward, 0.0)
 
     # Until a reward is seen every value is a multiple of the hope, so any unit will do.
-    run.top_ending = HOPE * run.best_ending if had_scale or reward else 1.0
+    run.top_ending = HOPE * run.best_ending if has_reward(run) else 1.0
     top = larger(run.top_ending, HOPE * run.best_step * horizon)
     cost = run.total_cost / run.real * horizon
     # An untried pair must be worth the cost of getting there, and in the end worth any distance.
     untried = (top + cost / 2) * larger(run.real / RESTLESS_AFTER, 1.0)
     old = run.initial_value
-    if top > 1.2 * run.top_value or not old / 2 < untried < 2 * old or (reward and not had_scale):
+    if top > 1.2 * run.top_value or not old / 2 < untried < 2 * old or has_reward(run) != had_scale:
         run.top_value, run.initial_value, run.theta = top, untried, PRECISION * (top + cost)
         _rescale(t, queue, untried / old if old and not had_scale else 1.0)
 

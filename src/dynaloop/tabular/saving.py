@@ -36,7 +36,8 @@ def _key_bytes(memory: Memory) -> int:
 def to_arrays(memory: Memory) -> dict[str, np.ndarray]:
     width = _key_bytes(memory)
     keys = b"".join(key.to_bytes(width) for key in memory.keys())  # noqa: SIM118
-    counters = {f"run.{name}": memory.tables.run[name] for name in _COUNTERS}
+    names = [*_COUNTERS, *(tables.LOOP_COUNTERS if memory.count("undiscounted") else ())]
+    counters = {f"run.{name}": memory.tables.run[name] for name in names}
     return {
         "keys": np.frombuffer(keys, np.uint8).reshape(-1, width),
         **counters,
@@ -50,6 +51,8 @@ def restore(memory: Memory, arrays: Mapping[str, np.ndarray]) -> None:
     memory.set_parameters({"slots": len(arrays.get("owners", ()))})
     for name in _COUNTERS:
         memory.tables.run[name] = arrays[f"run.{name}"]
+    for name in tables.LOOP_COUNTERS:
+        memory.tables.run[name] = arrays.get(f"run.{name}", 0)
     lengths = {counter: memory.count(counter) for counter in tables.sized_by(memory.tables)}
     stored = {"states": "values", "outcomes": "outcomes.count", "episodes": "episodes.length"}
     if any(lengths[counter] != len(arrays[name]) for counter, name in stored.items()):

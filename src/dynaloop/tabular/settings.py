@@ -8,6 +8,7 @@ from dynaloop.core.settings import Settings
 from dynaloop.tabular import tables
 
 MAX_UPDATES_PER_STEP = 1_000_000  # a real step cannot be interrupted, so it must stay short
+LARGEST_DISCOUNT = 0.9999  # for bonuses and for solving a learned model, which may never end
 Updates = Annotated[int, Field(ge=0, le=MAX_UPDATES_PER_STEP)]
 Kappa = Annotated[float, Field(ge=0, le=1e50)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -30,7 +31,9 @@ class TabularSettings(Settings):
 
     def parameters(self) -> dict[str, Any]:
         """Fields of the run record. Those left out are 0."""
-        return {name: value for name, value in self if name in tables.PARAMETERS | tables.COUNTERS}
+        fields = tables.PARAMETERS | tables.COUNTERS
+        own = {name: value for name, value in self if name in fields}
+        return own | {"undiscounted": self.gamma == 1}
 
 
 class QLearningSettings(TabularSettings):
@@ -75,7 +78,7 @@ class DynaQSettings(QLearningSettings):
 
 
 class DynaQPlusSettings(DynaQSettings):
-    kappa: Kappa = 1e-3
+    kappa: Kappa | None = None
     bonus: Literal["planning", "acting"] = "planning"
 
     @model_validator(mode="after")
@@ -90,7 +93,9 @@ class DynaQPlusSettings(DynaQSettings):
         return self
 
     def parameters(self) -> dict[str, Any]:
-        return super().parameters() | {f"{self.bonus}_kappa": self.kappa}
+        kappa = 1.0 if self.kappa is None else self.kappa  # the run replaces the 1 before using it
+        bonus = {f"{self.bonus}_kappa": kappa, "scales_kappa": self.kappa is None}
+        return super().parameters() | bonus
 
 
 class SweepingSettings(DynaQSettings):
@@ -98,13 +103,12 @@ class SweepingSettings(DynaQSettings):
 
 
 class DynaSettings(TabularSettings):
-    gamma: float = Field(0.99, ge=0, le=0.9999)
     epsilon: Fraction = 0.0
     planning_steps: Updates = 200
 
     def parameters(self) -> dict[str, Any]:
         parts = {"search_control": tables.SWEEPING, "expected": True, "optimistic": True}
-        return super().parameters() | parts
+        return super().parameters() | parts | {"undiscounted": self.gamma > LARGEST_DISCOUNT}
 
 
 class RTDPSettings(TabularSettings):

@@ -35,6 +35,8 @@ PARAMETERS = {
     "decision": "u1",
     "expected": "?",  # planning averages over outcomes instead of drawing one
     "optimistic": "?",
+    "undiscounted": "?",  # gamma is then moved by `scales`
+    "scales_kappa": "?",  # and so is kappa
     "direct": "?",  # real steps update Q directly, not by way of the model
 }
 COUNTERS = {
@@ -57,7 +59,7 @@ COUNTERS = {
     "novelty_chances": "f8",  # times that one could have, each weighed by 1 / (count + 1)
     "theta": "f8",  # these two are settings, except in the optimistic agent, which moves them
     "initial_value": "f8",
-    "best_ending": "f8",  # this and the next ten are the optimistic agent's
+    "best_ending": "f8",  # this and the next ten set the size of bonuses
     "best_step": "f8",
     "total_cost": "f8",
     "top_value": "f8",
@@ -72,7 +74,13 @@ COUNTERS = {
     "masked": "?",
     "branches": "?",  # some pair has more than one outcome
 }
-RUN = _record(slots="i8", **PARAMETERS, **COUNTERS)
+LOOP_COUNTERS = {  # kept only when undiscounted
+    "marked_row": "i8",
+    "has_loop": "?",
+    "has_free_step": "?",  # one that neither costs nor terminates
+    "has_cost": "?",
+}
+RUN = _record(slots="i8", **PARAMETERS, **COUNTERS, **LOOP_COUNTERS)
 
 PAIR = _record(count="f8", tried_at="u4", first="u4")  # tried_at wraps round after 2**32 steps
 BLOCK = _record(first="u4", length="u4")
