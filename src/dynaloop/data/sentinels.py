@@ -20,8 +20,11 @@ def _caused_by_inputs(rows: np.ndarray, fell: bool, inputs: np.ndarray) -> bool:
         # A controller answers a false reading on the same row, but pushes the other way.
         at_once = (values[rows].mean() < values.mean()) == fell
         for delay in range(-1 if at_once else 1, LONGEST_DELAY):
-            levels = values[(rows - delay).clip(0, len(values) - 1)]
-            usual = [*np.quantile(levels, [0.1, 0.9]), np.median(levels[firsts])]
+            known = rows >= delay
+            if not (known & firsts).any():
+                continue
+            levels = values[(rows[known] - delay).clip(None, len(values) - 1)]
+            usual = [*np.quantile(levels, [0.1, 0.9]), np.median(levels[firsts[known]])]
             alike = ranked.searchsorted(max(usual), "right") - ranked.searchsorted(min(usual))
             if alike < 1.5 * len(rows):
                 return True
@@ -72,7 +75,7 @@ def in_output(readings: np.ndarray, starts: np.ndarray, inputs: np.ndarray) -> n
         is_usual = abs(value - np.clip(value, low, high)) < 0.05 * (high - low)
         is_quick = np.sum(others > 0.2 * leap[chosen].min()) >= 2
         if len(run) < len(rows) / 4 and not (is_usual and is_quick):
-            found[run] = not _caused_by_inputs(run, value < rest.mean(), inputs)
+            found[run] = not _caused_by_inputs(rows[values == value], value < rest.mean(), inputs)
     return found
 
 
