@@ -1,5 +1,6 @@
 """A Gymnasium environment that is a table of outcomes, so that compiled code can step it too."""
 
+from collections.abc import Callable
 from secrets import randbits
 from typing import Any
 
@@ -23,7 +24,6 @@ from dynaloop.core.spaces import Codec
 POSITION = np.dtype(
     [("state", "i8"), ("steps", "i8"), ("changes_at", "i8"), ("random", "u8")], align=True
 )
-_INDICES = ("offsets", "next_state", "start_states")
 
 
 @inlined
@@ -75,6 +75,11 @@ def _step(mdp: MDP, position: np.ndarray, action: int) -> tuple[int, float, bool
     return position[0].state, reward, terminated
 
 
+def _with_indices(mdp: MDP, change: Callable[[np.ndarray], np.ndarray]) -> MDP:
+    offsets, following, starts = map(change, (mdp.offsets, mdp.next_state, mdp.start_states))
+    return mdp._replace(offsets=offsets, next_state=following, start_states=starts)
+
+
 def _read_only(array: np.ndarray) -> np.ndarray:
     view = array.view()
     view.flags.writeable = False
@@ -98,11 +103,11 @@ class TableEnv(gym.Env):
     @property
     def mdp(self) -> MDP:
         """Assign to it to change the world. Its indices, which kernels trust, are read-only."""
-        return self.table._replace(**{n: _read_only(getattr(self.table, n)) for n in _INDICES})
+        return _with_indices(self.table, _read_only)
 
     @mdp.setter
     def mdp(self, mdp: MDP) -> None:
-        mdp = mdp._replace(**{n: np.array(getattr(mdp, n)) for n in _INDICES}).checked()
+        mdp = _with_indices(mdp, np.array).checked()
         if mdp[:2] != (sizes := getattr(self, "table", mdp)[:2]):
             raise DynaloopError(
                 f"A world of {sizes} states and actions cannot change into one of {mdp[:2]}. "
@@ -110,7 +115,7 @@ class TableEnv(gym.Env):
             )
         available, self.is_masked = mdp.available, getattr(self, "is_masked", False)
         if not available.all():
-            acts = available.any(axis=1)
+            acts = available.sum(axis=1) > 0
             if not acts[mdp.start_states[mdp.start_probability > 0]].all():
                 raise DynaloopError(
                     "An episode could start in a state that has no outcomes. "

@@ -149,9 +149,9 @@ class Memory(OwnsItsArrays):
         """The index of these pairs in Q and the tables like it."""
         if not self.is_sparse:
             return rows, actions
-        slots = np.empty(np.broadcast(rows, actions).shape, np.int64)
-        pairs = (np.broadcast_to(each, slots.shape).astype(np.int64) for each in (rows, actions))
-        kernels.locate(self.tables, *map(np.ravel, pairs), slots.ravel())
+        rows, actions = (np.array(each, np.int64) for each in np.broadcast_arrays(rows, actions))
+        slots = np.empty(rows.shape, np.int64)
+        kernels.locate(self.tables, rows.ravel(), actions.ravel(), slots.ravel())
         return slots, 0
 
     def by_action(self, table: np.ndarray, rows: Any) -> np.ndarray:
