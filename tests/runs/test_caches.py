@@ -54,6 +54,17 @@ def test_a_damaged_kernel_is_compiled_again_and_replaced(suffix, damage, monkeyp
         assert sum(kernel.stats.cache_hits.values()) == hits
 
 
+def test_bounds_checks_never_reuse_an_unchecked_kernel(monkeypatch):
+    monkeypatch.setattr("numba.config.CACHE_DIR", "")
+    Path("doubling.py").write_text("def double(x):\n    return 2 * x[1]\n")
+    short = np.ones(2)[:1]
+    monkeypatch.setattr("numba.config.BOUNDSCHECK", 0)
+    assert fresh_kernel()(short) == 2
+    monkeypatch.setattr("numba.config.BOUNDSCHECK", 1)
+    with pytest.raises(IndexError):
+        fresh_kernel()(short)
+
+
 def test_kernels_run_where_no_folder_can_be_written(monkeypatch):
     Path("doubling.py").write_text(KERNEL)
     Path("__pycache__").touch()
