@@ -124,6 +124,10 @@ def test_a_large_tangled_world_that_seldom_ends():
     assert dl.policy_values(lasts, [0] * 5000, 1) == pytest.approx(1e9, rel=1e-12)
 
 
+def test_rewards_that_cancel_in_a_loop_that_seldom_visits_one_state():
+    assert check_against_every_policy(10759)
+
+
 def test_a_trap_that_can_be_avoided_is_worth_minus_infinity():
     rows = [(0, 0, 1, 1, 5, False), (0, 1, 1, 1, -2, True), (1, 0, 1, 1, -1, False)]
     solution = dl.solve(as_mdp(rows), 1)

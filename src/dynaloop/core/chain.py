@@ -147,5 +147,8 @@ class Chain:
 
     def bias(self, reward: np.ndarray) -> np.ndarray:
         """The sum for ever of a reward whose mean is 0 in each loop; if that swings, its mean."""
-        values = self.total(reward)
+        return self.centred(self.total(reward))
+
+    def centred(self, values: np.ndarray) -> np.ndarray:
+        """Shifted so that their long-run mean is 0 in each loop."""
         return values - self.on_arrival(self.loop_means(values))

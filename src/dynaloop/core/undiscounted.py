@@ -93,7 +93,7 @@ class _Problem:
         if reward.min() < 0 < reward.max():  # where they cancel, what is left has fewer digits
             lead, size = (each.take(taken) for each in self._lead(bias, self.mdp.reward))
             helps = chain.total(size - gain) < chain.total(abs(reward))
-            bias += np.where(helps, chain.total(lead - gain), 0)
+            bias = chain.centred(bias + np.where(helps, chain.total(lead - gain), 0))
         return _Evaluation(policy, chain, reward, gain, bias)
 
     def proposals(self, now: _Evaluation) -> Iterator[np.ndarray]:
