@@ -52,6 +52,18 @@ SOURCES = {
         "rigs/assets/p.txt",
         {"top": "P = (HERE / 'assets' / 'p.txt').read_text()", "prize": "P"},
     ),
+    "file by a computed name": ("p1", {"prize": READ.format("f'p{1}'")}),
+    "file by a computed name, read on import": (
+        "rigs/rig.cfg",
+        {"top": "P = pathlib.Path(__file__).with_suffix('.cfg').read_text()", "prize": "P"},
+    ),
+    "file by a computed name, read once": (
+        "p1",
+        {
+            "top": "import functools\np = functools.cache(lambda: pathlib.Path(f'p{1}').read_text())",
+            "prize": "p()",
+        },
+    ),
     "module in another folder": ("common/pay.py", {"top": "import pay", "prize": "pay.P"}),
     "package in another folder": (
         "common/pays/deep.py",
@@ -140,6 +152,14 @@ def test_what_a_run_writes_is_no_input(parts, ran, monkeypatch):
     assert swept(recipe, seeds=2) == swept(recipe, seeds=2) == [1, 1]
     assert len(ran) == 2
     assert dl.train(**recipe, out="run")["folder"] == "run"
+
+
+def test_an_edit_runs_only_the_cells_that_name_the_file(ran):
+    recipe = write_rig(prize=READ.format("path")) | {"grid": {"env_args.path": ["a", "b"]}}
+    set_prize("b", 5)
+    for prize, runs in ((1, 2), (2, 3)):
+        set_prize("a", prize)
+        assert (swept(recipe), len(ran)) == ([prize, 5], runs)
 
 
 def test_a_baselines_code_is_an_input(ran):

@@ -1,6 +1,6 @@
 """Importing the user's code as it is on the disk now, also in a notebook that has run it before."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +15,7 @@ Digests = dict[str, str | None]
 
 _loaded: list[Digests] = []  # for each environment, its files as they were when it was imported
 _computed: Digests = {}  # of modules imported by a computed name, which is heard only once
+_opened: dict[frozenset[str], set[str]] = {}  # the files that some modules read, perhaps only once
 _written: set[str] = set()  # such as a log that a module opens when it is imported
 
 
@@ -28,13 +29,19 @@ def _forget_edited() -> None:
 
 
 @contextmanager
-def noting_imports(code: Digests) -> Iterator[None]:
-    """Remembers the modules that the block imports beyond `code`, as it is when the block ends."""
+def noting_imports(code: Digests, named: Collection[str] = ()) -> Iterator[None]:
+    """Remembers the modules that the block imports beyond `code`, as it is when the block ends.
+
+    Likewise the files that it reads, besides those that the recipe has `named`.
+    """
     heard: Digests = {}
+    opened: Digests = {}
 
     def note(use: str, path: Path) -> None:
         if use == "imported":
             heard[str(path)] = file_digest(str(path))
+        elif use == "loaded" and str(path) not in opened:
+            opened[str(path)] = file_digest(str(path))
         elif use == "written":
             _written.add(str(path))
 
@@ -43,7 +50,9 @@ def noting_imports(code: Digests) -> Iterator[None]:
             yield
     finally:
         _computed.update({path: digest for path, digest in heard.items() if path not in code})
-        if (files := code | _computed) not in _loaded:
+        opened = {path: opened[path] for path in opened.keys() - _written - set(named)}
+        _opened.setdefault(frozenset(code), set()).update(opened)
+        if (files := code | _computed | opened) not in _loaded:
             _loaded.append(files)
 
 
@@ -58,6 +67,11 @@ def fingerprint_of(names: Sequence[str]) -> Fingerprint:
 def computed_imports() -> Digests:
     """Any environment may use these, since a module that is imported already is not heard."""
     return dict(_computed)
+
+
+def opened_by(code: Digests) -> list[str]:
+    """The files that this code has read so far. It may remember them, and not read them again."""
+    return sorted(_opened.get(frozenset(code), set()) - _written)
 
 
 class Loaded(NamedTuple):

@@ -24,6 +24,7 @@ from dynaloop.experiments.inputs.loading import (
     fingerprint_of,
     load,
     noting_imports,
+    opened_by,
 )
 from dynaloop.experiments.inputs.watch import Watch, listening, portable
 from dynaloop.experiments.recipe import code_names
@@ -129,7 +130,8 @@ class Inputs:
         for path, digest in was:
             if (os.path.basename(path), digest) not in now and file_digest(path) != digest:
                 changed.append(path)
-        for path, digest in head["data"].items():
+        loaded = [(line["data"], line["digest"]) for line in shown if "data" in line]
+        for path, digest in (*head["data"].items(), *loaded):
             if path not in written and file_digest(path) not in (digest, None):
                 changed.append(path)
         for text in head["named"] | self._named_digests:
@@ -142,8 +144,9 @@ class Inputs:
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """Around running the user's code here. What that does to its own variables is no edit."""
+        named = [path for files in self.named.values() for path in files]
         try:
-            with noting_imports(self.code) if self._is_users else nullcontext():
+            with noting_imports(self.code, named) if self._is_users else nullcontext():
                 yield
         finally:
             if self._is_users:
@@ -153,14 +156,16 @@ class Inputs:
     def recorded(self, folder: Path) -> Iterator[Watch]:
         """Keeps the record in `folder`, for work that the block begins or goes on with."""
         named = {os.path.abspath(text): text for text in self.named}
-        watch = Watch(folder / RECORD, named, self.busy, self.code.values(), self.data)
         data = {path: file_digest(path) for path in self.data}
+        watch = Watch(folder / RECORD, named, self.busy, self.code.values(), data)
         if not (watch.record.exists() and _work_in(folder)):
             write_atomically(watch.record, self.first_line())
         token = current_watch.set(watch if self._is_watched else None)
         try:
             with self.in_use(), listening(watch) if self._is_watched else nullcontext():
                 watch.record.open("ab").close()  # so a named folder that holds the run is an output
+                for path in opened_by(self.code) if self._is_users else ():
+                    watch("loaded", Path(path))
                 yield watch
         finally:
             current_watch.reset(token)
@@ -168,8 +173,7 @@ class Inputs:
                 for text, before in self.named.items():
                     if not before and text not in watch.outputs and files_at(text):
                         watch.add_output(text)
-                for path in (path for path in data if file_digest(path) != data[path]):
-                    watch("written", Path(path))
+                watch.drop_changed()
 
     def require_unchanged(self, outputs: Collection[str] = ()) -> None:
         files = self.named | {path: {path: digest} for path, digest in self.code.items()}

@@ -1,4 +1,4 @@
-"""What only running shows: modules imported by a computed name, and which paths are outputs."""
+"""What only running shows: modules and files with computed names, and which paths are outputs."""
 
 import json
 import os
@@ -6,16 +6,34 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
+from itertools import product
 from pathlib import Path
+from traceback import walk_stack
 from typing import Any
 
 from dynaloop.core.reuse import file_digest
 from dynaloop.experiments.inputs.code import is_users
 
 Listener = Callable[[str, Path], None]
-"""Hears that a user's file was "imported", "read" or "written"."""
+"""Hears that a user's file was "imported", "read" or "written".
+
+One that the user's own code reads is also "loaded".
+"""
 
 _listeners: list[Listener] = []
+
+
+def _is_loaded_by_user(path: Path) -> bool:
+    """Whether the user's code opens it, perhaps through a library, and it is in their project."""
+    for frame, _ in walk_stack(sys._getframe(2)):
+        name = frame.f_code.co_filename
+        if name.startswith("<frozen importlib") or frame.f_globals.get("__name__", "").startswith(
+            "dynaloop."
+        ):
+            return False
+        if not name.startswith("<frozen") and is_users(reader := Path(os.path.abspath(name))):
+            return path.is_file() and any(map(path.is_relative_to, (Path.cwd(), reader.parent)))
+    return False
 
 
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
@@ -30,8 +48,9 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
     with suppress(OSError, TypeError, ValueError):  # an error here would fail the user's own call
         path = Path(os.path.abspath(os.fsdecode(name)))
         if is_users(path) and (use != "imported" or (path.suffix == ".py" and path.is_file())):
-            for listener in _listeners.copy():
-                listener(use, path)
+            uses = [use, "loaded"] if use == "read" and _is_loaded_by_user(path) else [use]
+            for listener, each in product(_listeners, uses):
+                listener(each, path)
 
 
 @cache
@@ -65,7 +84,7 @@ class Watch:
         named: For each absolute path, the text that names it.
         outputs: The texts that are known not to name inputs.
         code: The digests of the code that the record has already.
-        data: Absolute paths that the record has as inputs, until they are written to.
+        data: The digests of files that the record has as inputs, until they change in the run.
     """
 
     def __init__(
@@ -74,10 +93,10 @@ class Watch:
         named: Mapping[str, str],
         outputs: Collection[str],
         code: Collection[Any],
-        data: Collection[str] = (),
+        data: Mapping[str, str | None] = {},
     ) -> None:
         self.record, self.named = record.absolute(), named
-        self.outputs, self._code, self._data = set(outputs), set(code), data
+        self.outputs, self._code, self._data = set(outputs), set(code), dict(data)
         self._heard: set[tuple[str, Path]] = set()
         self._read: dict[str, list[tuple[Path, str | None]]] = {}
 
@@ -93,7 +112,27 @@ class Watch:
             if digest and ("written", path) not in self._heard:
                 self.add(file=portable(path), digest=digest)
 
+    def _load(self, path: Path) -> None:
+        if ("written", path) in self._heard or self._texts_naming(path):
+            return
+        if str(path) not in self._data:
+            self._data[str(path)] = digest = file_digest(str(path))
+            self.add(data=portable(path), digest=digest)
+        elif file_digest(str(path)) != self._data[str(path)]:  # a live reading
+            self("written", path)
+
+    def drop_changed(self) -> None:
+        """What has changed meanwhile was written by a library, or another program."""
+        for path in [*self._data]:
+            if file_digest(path) != self._data[path]:
+                self("written", Path(path))
+
+    def _texts_naming(self, path: Path) -> list[str]:
+        return [*filter(None, (self.named.get(str(each)) for each in (path, *path.parents)))]
+
     def __call__(self, use: str, path: Path) -> None:
+        if use == "loaded":
+            return self._load(path)
         if (use, path) in self._heard:
             return
         self._heard.add((use, path))
@@ -103,7 +142,7 @@ class Watch:
             return
         if use == "written" and str(path) in self._data:
             self.add(written=portable(path))
-        for text in filter(None, (self.named.get(str(each)) for each in (path, *path.parents))):
+        for text in self._texts_naming(path):
             if use == "written":
                 if ("read", path) in self._heard:
                     self.add(written=portable(path))
