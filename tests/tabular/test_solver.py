@@ -100,3 +100,12 @@ def test_values_converge_though_the_policy_was_right_at_once():
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises(dl.DynaloopError, match=message):
         call()
+
+
+def test_what_is_no_mdp_is_refused_with_the_remedy():
+    columns = {"state": [0, 1, 2], "action": 0, "next_state": 0, "probability": 1, "reward": 0}
+    for wrong, remedy in (({"start": [0, 1]}, "3 probabilities"), ({"reward": [1, 2]}, "length")):
+        with pytest.raises(dl.DynaloopError, match=remedy):
+            dl.MDP.from_outcomes(3, 1, **columns | wrong)
+    with pytest.raises(dl.DynaloopError, match="known_model"):
+        dl.solve(gym.make("FrozenLake-v1"), 0.9)

@@ -49,7 +49,16 @@ class MDP(NamedTuple):
         `start` is the start state, or a probability for every state.
         """
         n_states, n_actions = _sizes(n_states, n_actions)
-        given = np.broadcast_arrays(state, action, next_state, probability, reward, terminated)
+        if np.shape(start) not in ((), (n_states,)):
+            raise DynaloopError(
+                f"start must be one state, or {n_states} probabilities. Give either."
+            )
+        try:
+            given = np.broadcast_arrays(state, action, next_state, probability, reward, terminated)
+        except ValueError:
+            raise DynaloopError(
+                "The MDP's columns differ in length. Give each one value, or one for each outcome."
+            ) from None
         states, actions, nexts, probabilities, rewards, ends = (np.ravel(c) for c in given)
         _check_indices("state", states, n_states)
         _check_indices("action", actions, n_actions)
@@ -113,6 +122,14 @@ class MDP(NamedTuple):
     def start_value(self, values: np.ndarray) -> float:
         """The mean of state values over the start distribution."""
         return float(values[self.start_states] @ self.start_probability)
+
+
+def checked_mdp(mdp: Any) -> MDP:
+    if not isinstance(mdp, MDP):
+        raise DynaloopError(
+            f"{mdp!r:.80} is not an MDP. Make one with known_model(env) or MDP.from_outcomes()."
+        )
+    return mdp.checked()
 
 
 def _sizes(n_states: Any, n_actions: Any) -> tuple[int, int]:

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from dynaloop.core import bellman
 from dynaloop.core.errors import DynaloopError
-from dynaloop.core.mdp import MDP
+from dynaloop.core.mdp import MDP, checked_mdp
 from dynaloop.core.settings import whole_number
 
 PATIENCE = 2000
@@ -41,7 +41,7 @@ def solve(
     With a `horizon`, the values are those of an episode cut after that many steps, and the policy
     is the one for its first step.
     """
-    return _solve(mdp.checked(), _check_gamma(gamma), tolerance, horizon)
+    return _solve(checked_mdp(mdp), _check_gamma(gamma), tolerance, horizon)
 
 
 def _solve(mdp: MDP, gamma: float, tolerance: float, horizon: int | None) -> Solution:
@@ -151,7 +151,7 @@ def policy_values(
     horizon: int | None = None,
 ) -> np.ndarray:
     """Each state's value under `policy`: an action for each state, or states by probabilities."""
-    mdp, chances = mdp.checked(), np.asarray(policy)
+    mdp, chances = checked_mdp(mdp), np.asarray(policy)
     if chances.ndim == 1:
         chances = chances[:, None] == np.arange(mdp.n_actions)
     available = mdp.available
