@@ -1,8 +1,12 @@
 import sys
 from pathlib import Path
 
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+
 from dynaloop.experiments.store import read_run
-from dynaloop.outputs import drawing, report
+from dynaloop.outputs import drawing, figures, report
 
 
 def test_a_spare_core_draws_the_same_report(monkeypatch):
@@ -13,3 +17,12 @@ def test_a_spare_core_draws_the_same_report(monkeypatch):
     monkeypatch.delattr(report, "report_html")
     with drawing.drawing_ahead():
         assert drawing.write_report(result, Path()).read_bytes() == drawn_here
+
+
+def test_a_curve_of_one_point_can_be_seen():
+    canvas = FigureCanvasAgg(figure := Figure())
+    axes = figure.subplots()
+    axes.set_axis_off()
+    figures.draw_band(axes, dict.fromkeys(("x", "mean", "low", "high"), (1,)), "")
+    canvas.draw()
+    assert np.ptp(canvas.buffer_rgba()) > 0

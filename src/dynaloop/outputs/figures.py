@@ -14,6 +14,7 @@ ARROWS_UP_TO = 40  # cells on a side; on a larger grid the policy is shown in co
 
 def draw_band(axes: "Axes", curve: Mapping[str, Any], label: str, **style: Any) -> None:
     """A mean with its interval."""
+    style = {"marker": "o" if len(curve["x"]) == 1 else "", **style}  # one point makes no line
     (line,) = axes.plot(curve["x"], curve["mean"], label=label, linewidth=1.6, **style)
     axes.fill_between(
         curve["x"], curve["low"], curve["high"], color=line.get_color(), alpha=0.2, linewidth=0
