@@ -190,3 +190,46 @@ def test_a_given_model_leaves_no_state_outside_the_data(name):
     env = gym.make(name, max_episode_steps=20)
     assert dl.evaluate(dl.DynaQ(env, given_model=dl.known_model(env)), env, 2).outside_data == 0
     assert dl.evaluate(dl.DynaQ(env), env, 2).outside_data == 1
+
+
+def test_an_action_is_given_to_the_world_in_the_spaces_own_form():
+    lake = gym.make("FrozenLake-v1", desc=["SG"], is_slippery=False)
+    assert dl.evaluate(lambda _: np.array(2), lake, 2).mean == 1  # as Stable-Baselines3 gives it
+    plain, array = (
+        dl.evaluate(p, gym.make("Pendulum-v1"), 1) for p in (lambda _: 1.0, lambda _: np.ones(1))
+    )
+    assert plain.mean == array.mean
+
+
+@pytest.mark.parametrize(
+    ("space", "action"),
+    [(spaces.Discrete(2), action) for action in (-1, 0.5, None, (0, None))]
+    + [(spaces.Box(-1, 1), action) for action in (np.nan, None, [0, 0])],
+)
+def test_an_action_that_does_not_fit_never_reaches_the_world(space, action):
+    world = Paying(lambda *_: 0)
+    world.action_space = space
+    with pytest.raises(dl.DynaloopError, match="action"):
+        dl.evaluate(lambda _: action, world)
+    assert world.age == 0
+
+
+def test_a_baseline_that_cannot_play_is_refused_before_training(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    others = dl.Dyna(Paying(None), seed=0)
+    for baseline, cause in ((lambda o, info: 0, "info"), (Paying, "arguments"), (others, "space")):
+        with pytest.raises(dl.DynaloopError, match=cause):
+            dl.train("FrozenLake-v1", baseline=baseline, steps=10)
+    assert not list(tmp_path.rglob("*.safetensors"))
+
+
+def test_the_exact_value_obeys_masks_in_states_never_seen(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    found = dl.train("Taxi-v4", steps=300, episodes=0)
+    agent, taxi = dl.load(found["folder"]), gym.make("Taxi-v4")
+    masks = map(taxi.unwrapped.action_mask, range(500))
+    policy = [agent.predict(s, deterministic=True, action_masks=m)[0] for s, m in enumerate(masks)]
+    world = dl.known_model(taxi)
+    value = world.start_value(dl.policy_values(world, policy, agent.settings.gamma))
+    assert found["agents"]["dyna"]["exact"]["value"] == pytest.approx(value)
+    assert value >= -100  # which only a forbidden action can undercut

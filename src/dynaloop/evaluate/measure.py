@@ -20,7 +20,7 @@ from dynaloop.core.signals import checked_reward, require_single_env
 from dynaloop.core.spaces import describe, is_discrete
 from dynaloop.evaluate.cautions import Witness
 from dynaloop.evaluate.intervals import Estimate, estimate
-from dynaloop.evaluate.policies import Blind, Caller
+from dynaloop.evaluate.policies import Blind, Caller, action_checker
 
 MAX_EPISODES = 10_000_000
 
@@ -103,7 +103,9 @@ class Player:
         own = policy.conventions if isinstance(policy, BaseAgent) else None
         obeys = own is None or own.masks.obey
         masks = ActionMasks(env.observation_space, env.action_space, env, obeys)
-        self._read_mask = masks.of_step if own or isinstance(policy, Blind) else masks.as_given
+        is_users = not (own or isinstance(policy, Blind))
+        self._read_mask = masks.as_given if is_users else masks.of_step
+        self._checked = action_checker(env.action_space) if is_users else lambda action: action
         self._measuring = Measuring(env, normalised=not (own and own.learned_in_world_units))
         self._policy_units: Any = own.given_world_units if own else nullcontext
         self._episode: Any = self._episode_in_python
@@ -140,7 +142,7 @@ class Player:
             while length < limit and not (terminated or truncated):
                 if witness is not None:
                     witness.see(observation)
-                action = act(observation, self._read_mask(observation, info))
+                action = self._checked(act(observation, self._read_mask(observation, info)))
                 observation, reward, terminated, truncated, info = env.step(action)
                 length += 1
                 total += checked_reward(reward)

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
@@ -11,7 +12,7 @@ from gymnasium import spaces
 
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.masks import Mask, flags
-from dynaloop.core.spaces import Codec
+from dynaloop.core.spaces import Codec, is_discrete
 
 MAX_CONSTANT_ACTIONS = 8
 
@@ -21,11 +22,37 @@ Act = Callable[[Any, Any], Any]
 
 def _keywords(function: Callable[..., Any], offered: set[str]) -> set[str]:
     try:
-        parameters = inspect.signature(function).parameters
+        signature = inspect.signature(function)
     except ValueError:  # a built-in function, such as a list's __getitem__
         return set()
-    takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-    return offered if takes_all else offered & set(parameters)
+    takes_all = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
+    taken = offered if takes_all else offered & set(signature.parameters)
+    try:
+        signature.bind(None, **dict.fromkeys(taken))
+    except TypeError:
+        raise DynaloopError(
+            f"The policy takes {signature}, and is given only the observation. Give its other "
+            "arguments defaults."
+        ) from None
+    return taken
+
+
+def action_checker(space: gym.Space) -> Callable[[Any], Any]:
+    """Puts a user's action in the space's own form, or keeps it from the world if it has none."""
+    if is_discrete(space):
+        codec = Codec(space, "action")
+        return lambda action: codec.decode(codec.encode(action))
+
+    def checked(action: Any) -> Any:
+        with suppress(TypeError, ValueError):
+            if np.isfinite(array := np.reshape(action, space.shape or ())).all():
+                return array
+        raise DynaloopError(
+            f"The policy's action {action!r:.200} does not fit {space}. "
+            f"Have it return finite numbers, in the shape {space.shape}."
+        )
+
+    return checked if isinstance(space, spaces.Box) else lambda action: action
 
 
 class Caller:

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
+from dynaloop.core.errors import DynaloopError
 from dynaloop.core.reuse import Fingerprint, is_importable
 from dynaloop.evaluate.policies import Caller
 from dynaloop.worlds.naming import imported
@@ -34,6 +35,11 @@ Baseline = Annotated[Any, AfterValidator(_named)]
 def baseline_policy(baseline: str) -> dict[str, Any]:
     """The policy, under the name that the verdict gives it. A class is made with no arguments."""
     found = baseline.policy if isinstance(baseline, GivenPolicy) else imported(baseline)
-    policy = found() if inspect.isclass(found) else found
+    try:
+        policy = found() if inspect.isclass(found) else found
+    except TypeError as error:
+        raise DynaloopError(
+            f"Cannot make {baseline} with no arguments: {error}. Make one, and name that."
+        ) from error
     Caller(policy)  # refuses what is no policy
     return {baseline.partition(" #")[0]: policy}

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gymnasium as gym
+import numpy as np
 
 from dynaloop.core.checkpoint import Checkpoint
 from dynaloop.core.contracts import NEVER, Progress
@@ -14,7 +15,7 @@ from dynaloop.core.driver import Quota
 from dynaloop.core.logger import tensorboard_writer
 from dynaloop.core.seeds import derive_seed
 from dynaloop.evaluate.exact import Yardstick
-from dynaloop.evaluate.measure import Player
+from dynaloop.evaluate.measure import Player, require_same_spaces
 from dynaloop.evaluate.policies import blind_policies
 from dynaloop.evaluate.trial import run_trial
 from dynaloop.experiments import curves
@@ -23,7 +24,7 @@ from dynaloop.experiments.checkpoints import agent_path
 from dynaloop.experiments.imagination import Recorder, imagination
 from dynaloop.experiments.seed_runs import SeedRun
 from dynaloop.experiments.value_map import value_map
-from dynaloop.worlds.known import known_model_or_none
+from dynaloop.worlds.known import known_masks, known_model_or_none
 from dynaloop.worlds.naming import make_env
 
 if TYPE_CHECKING:
@@ -48,6 +49,8 @@ class Training:
         self.recipe, self.folder = recipe, folder
         self.baseline = None if recipe.baseline is None else baseline_policy(recipe.baseline)
         self.first_env = make_env(recipe.env, recipe.env_args)
+        for policy in (self.baseline or {}).values():  # before any real step is spent
+            require_same_spaces(policy, self.first_env)
         self._unused_envs = [self.first_env]  # a rig may open only once
         self.entrants = recipe.entrants(self.first_env)
         usual = next(iter(self.entrants.values()))[0]
@@ -145,8 +148,11 @@ class Training:
         mdp = known_model_or_none(env) if getattr(agent, "policy_is_a_table", False) else None
         if mdp is not None and mdp.n_states <= MAX_EXACT_STATES and agent.settings.gamma <= 0.999:
             yardstick = Yardstick(mdp, agent.settings.gamma)
-            value = yardstick.value(agent.greedy_policy())
-            run.exact = {"value": value, "optimal_value": yardstick.optimal}
+            policy = agent.greedy_policy()
+            if agent.has_met_masks:  # which bind also in states that it has never seen
+                states, masks = np.arange(mdp.n_states), known_masks(env, mdp)
+                policy, _ = agent.predict(states, deterministic=True, action_masks=masks)
+            run.exact = {"value": yardstick.value(policy), "optimal_value": yardstick.optimal}
 
     def _measure(self, run: SeedRun, agent: Any, env: gym.Env, progress: Progress) -> None:
         chosen, settings = self.entrants[run.label]

@@ -33,6 +33,13 @@ def known_model_or_none(env: gym.Env) -> MDP | None:
     )
 
 
+def known_masks(env: gym.Env, mdp: MDP) -> np.ndarray:
+    """States by actions: what the masks of a known world allow. Taxi's table holds more."""
+    if isinstance(world := env.unwrapped, TaxiEnv):
+        return np.array([world.action_mask(state) for state in range(mdp.n_states)])
+    return mdp.available | ~mdp.available.any(axis=1, keepdims=True)
+
+
 def known_model(env: gym.Env) -> MDP:
     """The true MDP of a built-in world, FrozenLake, CliffWalking or Taxi, as it is now."""
     if (mdp := known_model_or_none(env)) is None:
