@@ -58,9 +58,9 @@ SOURCES = {
         {"top": "P = pathlib.Path(__file__).with_suffix('.cfg').read_text()", "prize": "P"},
     ),
     "file by a computed name, read once": (
-        "p1",
+        "p",
         {
-            "top": "import functools\np = functools.cache(lambda: pathlib.Path(f'p{1}').read_text())",
+            "top": f"from functools import cache\np = cache(lambda: {READ.format('chr(112)')})",
             "prize": "p()",
         },
     ),
