@@ -86,16 +86,16 @@ def random_maze(size, seed):
 
 
 def earning(steps=4000):
-    print(f"maze | slip | mean reward in {steps:,} steps: DynaQ | Dyna | DynaQPlus")
+    print(f"maze | slip | reward in {steps:,} steps: DynaQ | Dyna | DynaQPlus")
     mazes = {"Dyna maze": DynaMaze.defaults["layout"]}
     mazes |= {f"random {n} x {n}": random_maze(n, SEEDS[n]) for n in (6, 7, 8, 10, 12)}
     for (label, layout), slip in product(mazes.items(), (0, 0.2)):
         env = gym.make("dynaloop/Maze-v0", layout=layout, slip=slip)
         earned = [
-            np.mean([make(env, seed=seed).learn(steps).episodes.returns.sum() for seed in SEEDS])
+            [make(env, seed=seed).learn(steps).episodes.returns.sum() for seed in SEEDS]
             for make in (dl.DynaQ, dl.Dyna, dl.DynaQPlus)
         ]
-        print(label, slip, *(f"{reward:.0f}" for reward in earned), sep=" | ")
+        print(label, slip, *(f"{np.mean(r):.0f} ± {np.std(r):.0f}" for r in earned), sep=" | ")
 
 
 def changing_mazes():

@@ -28,6 +28,13 @@ def test_explorers_earn_as_dyna_q_does(size, slip):
     assert earned(dl.DynaQPlus, env) >= 0.8 * plain
 
 
+@pytest.mark.parametrize("cost", [0.001, 0.01])
+def test_a_small_cost_of_steps_does_not_bring_the_loops_back(cost):
+    maze = dl.known_model(gym.make("dynaloop/DynaMaze-v0", slip=0.2))
+    env = TableEnv(maze._replace(reward=maze.reward - cost))
+    assert earned(dl.Dyna, env) >= 0.9 * earned(dl.DynaQ, env) > 50
+
+
 @pytest.mark.parametrize("bonus", ["planning", "acting"])
 @pytest.mark.parametrize("scale", [2.0**-10, 2.0**10])
 def test_the_default_kappa_follows_the_unit_of_reward(scale, bonus):

@@ -1,5 +1,6 @@
 """With gamma 1, a free loop ties with the way to the goal. No agent may stay in one."""
 
+import runpy
 from functools import partial
 
 import gymnasium as gym
@@ -76,6 +77,17 @@ def test_values_are_undiscounted_where_no_state_can_recur(given):
     )
     agent = dl.DynaQ(TableEnv(chain), seed=0, gamma=1, given_model=chain if given else None)
     assert agent.learn(2000).q_values(0) == pytest.approx(1, abs=1e-12)
+
+
+@every_agent
+def test_evaluation_and_the_export_reach_the_goal(make, tmp_path):
+    lake = gym.make("FrozenLake-v1", is_slippery=False)
+    agent = make(lake, seed=0, gamma=1).learn(5000)
+    assert dl.evaluate(agent, lake, 2).mean == 1
+    if agent.policy_is_a_table:
+        dl.export(agent, tmp_path / "policy.py")
+        exported = runpy.run_path(tmp_path / "policy.py")["Policy"]()
+        assert dl.evaluate(lambda state: int(exported.step([state])[0]), lake, 2).mean == 1
 
 
 def test_gamma_can_become_1_in_mid_run():
