@@ -157,3 +157,10 @@ def test_the_mask_after_the_last_step_may_allow_nothing(name):
 def test_a_mask_that_says_nothing_clear_is_refused(space, mask, message):
     with pytest.raises(dl.DynaloopError, match=message):
         dl.DynaQ(observation_space=Discrete(2), action_space=space).act(0, mask)
+
+
+def test_four_flags_in_info_that_repeat_the_method_are_read_as_the_methods():
+    world = gym.Env()
+    world.action_space, world.action_masks = MultiBinary(2), lambda: np.array([1, 0, 1, 1])
+    masks = ActionMasks(Discrete(1), world.action_space, world)
+    assert list(masks.of_step(0, {"action_mask": world.action_masks()})) == [1, 1, 0, 0]

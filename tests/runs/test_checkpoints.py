@@ -156,3 +156,10 @@ def test_one_loop_serves_both_engines():
         agent = dl.Dyna(observation_space=space, action_space=gym.spaces.Discrete(2))
         agent.observe(0, agent.act(0, [0, 1]), 1, 1, False, False, next_action_mask=np.ones(2))
         assert agent.budget.real == 1
+
+
+def test_a_refusal_shows_where_two_long_values_differ():
+    dl.Dyna(gym.make("FrozenLake-v1"), seed=0).learn(10, checkpoint="lake")
+    clipped = gym.wrappers.ClipReward(gym.make("FrozenLake-v1"), 0, 0.5)
+    with pytest.raises(dl.DynaloopError, match="in ClipReward"):
+        dl.Dyna(clipped, seed=0).learn(10, checkpoint="lake")

@@ -223,6 +223,13 @@ def test_a_baseline_that_cannot_play_is_refused_before_training(monkeypatch, tmp
     assert not list(tmp_path.rglob("*.safetensors"))
 
 
+def test_repeating_a_run_asks_for_a_baseline_that_was_an_object(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    first = dl.train("FrozenLake-v1", baseline=lambda _: 0, steps=10, episodes=1)
+    with pytest.raises(dl.DynaloopError, match="Give it again"):
+        dl.run(first["folder"])
+
+
 def test_the_exact_value_obeys_masks_in_states_never_seen(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     found = dl.train("Taxi-v4", steps=300, episodes=0)

@@ -53,7 +53,7 @@ def differences(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
         if isinstance(was, dict) and isinstance(now, dict):
             found.append(differences(was, now))
         elif was != now:
-            found.append(f"{key} was {was!r:.60}, and is now {now!r:.60}")
+            found.append(f"{key} was {was!r:.200}, and is now {now!r:.200}")
     return "; ".join(filter(None, found))
 
 

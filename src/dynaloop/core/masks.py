@@ -127,7 +127,12 @@ class ActionMasks:
         """The mask after a reset or a step. After an episode's `last`, it may allow nothing."""
         mask = None
         if KEY in info and self._reads_info:
-            mask = self._read(info[KEY], joint=True)
+            is_the_methods = (
+                self.layout.is_ambiguous
+                and self._method
+                and np.array_equal(info[KEY], self._method())
+            )
+            mask = self._read(info[KEY], joint=not is_the_methods)
             self.given_joint = self.has_env_without_method
         if self._always:
             if self._method is not None:

@@ -34,6 +34,11 @@ Baseline = Annotated[Any, AfterValidator(_named)]
 
 def baseline_policy(baseline: str) -> dict[str, Any]:
     """The policy, under the name that the verdict gives it. A class is made with no arguments."""
+    if " #" in baseline and ":" not in baseline and not isinstance(baseline, GivenPolicy):
+        raise DynaloopError(
+            f"The baseline was {baseline.partition(' #')[0]}, which a recipe cannot hold. "
+            "Give it again as baseline=..."
+        )
     found = baseline.policy if isinstance(baseline, GivenPolicy) else imported(baseline)
     try:
         policy = found() if inspect.isclass(found) else found
