@@ -99,7 +99,7 @@ def test_workbooks_frames_and_arrays(tmp_path):
     [
         (CLEAN.replace(",Q,", ",Qq,"), "rig.csv: Unknown column 'Q'.*Qq"),
         (CLEAN.replace("22.25", "hot"), r"rig.csv, row 4, column 'T': 'hot' is not a number"),
-        (CLEAN.replace("22.25", "inf"), r"row 4, column 'T': 'inf' is too large"),
+        (CLEAN.replace("\n4,", "\ninf,"), r"row 4, column 'time': 'inf' is too large"),
         (CLEAN.replace("22.25", "22,25"), "row 4: there are 4 cells"),
         (CLEAN.replace("22.25", '"1,025"'), "row 4, column 'T'.*decimals or thousands"),
         (CLEAN.replace("\n8,", "\n1,"), "row 6, column 'time'.*runs backwards"),

@@ -5,12 +5,14 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from itertools import takewhile
 from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 
 from dynaloop.core.errors import DynaloopError
 from dynaloop.data.column import Column, name_and_unit, with_unit
+from dynaloop.data.numerals import value_of
 from dynaloop.data.table import Table
 
 HOUR, DAY = 3600, 86400
@@ -18,11 +20,11 @@ SECONDS_IN = {
     spelling: seconds
     for spellings, seconds in (
         ("ns", 1e-9),
-        ("us µs μs micros", 1e-6),
-        ("ms msec millis millisecond milliseconds", 1e-3),
-        ("s sec secs second seconds", 1.0),
-        ("min mins minute minutes", 60.0),
-        ("h hr hrs hour hours", HOUR),
+        ("us µs μs usec micros microseconds", 1e-6),
+        ("ms msec msecs millis millisecond milliseconds", 1e-3),
+        ("s sec secs sek seg second seconds", 1.0),
+        ("min mins minute minutes minuten", 60.0),
+        ("h hr hrs std hour hours", HOUR),
         ("d day days", DAY),
     )
     for spelling in spellings.split()
@@ -32,12 +34,13 @@ TIME_NAME = re.compile(
     r"(stamp|stempel)?( utc| local)?|elapsed|uhrzeit|(created|logged|recorded) at"
 )
 DATE_NAMES = ("date", "datum", "fecha")
+CALENDAR = ("year", "month", "day", "hour", "minute", "second")
 LOOKS_DATED = re.compile(
     r"\d:\d\d|\b\d{1,4}([-/. ])(\d\d?|[A-Za-z]{3,9})\1\d{2}|^\d{4}-\d\d$|^\d\d?-[A-Z][a-z]{2}$"
 )
 TIME_OF_DAY = re.compile(
     r"[T:]?(?<!\d)(?!\d{4}(?::\d\d){3})(\d+):(\d\d?)(?::(\d\d?))?(?:[.,](\d+)|:(\d{3}))?"
-    r"(?: ?([ap])\.? ?m\b\.?)?",
+    r"(?:\s?([ap])\.?\s?m\b\.?)?",
     re.I,
 )
 COMPACT = [
@@ -45,7 +48,14 @@ COMPACT = [
     for day in ("%Y%m%d", "%d%m%Y", "%m%d%Y")
     for time in ("", "%H", "%H%M", "%H%M%S", "%H%M%S%f")
 ] + ["%y%m%d%H%M%S"]
+RESPELLINGS = {
+    r"(?:上午|午前|오전) ?([\d:.]+)": r"\1 AM",
+    r"(?:下午|午後|오후) ?([\d:.]+)": r"\1 PM",
+    r"[年月년월] ?": "-",
+    r"[日일]| [à@](?= )": "",
+}
 SPREADSHEET_1970 = 25569  # days
+MATLAB_1970 = 719529
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,29 +120,66 @@ def _is_time(heading: str) -> bool:
     return bool(TIME_NAME.fullmatch(name)) or spelt_out or (name == "t" == heading[0])
 
 
-def clock_columns(table: Table, named: str | None, taken: Sequence[int]) -> list[int]:
-    """None, the time, or the date and then the time."""
-    free = [(index, heading) for index, heading in enumerate(table.header) if index not in taken]
-    times = [table.index(named)] if named else [n for n, heading in free if _is_time(heading)]
-    dates = [index for index, heading in free if name_and_unit(heading)[0] in DATE_NAMES]
+def _seconds_in_unit(heading: str) -> float | None:
+    """From a heading such as "Time (min.)", "time_ms" or "TimeUS"."""
+    name, unit = name_and_unit(re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", heading))
+    return SECONDS_IN.get(re.split(r"[ .]", unit)[0] or re.split(r"(?<!of)[ /.]", name)[-1])
+
+
+def clock_columns(
+    table: Table, named: str | None, taken: Sequence[int], episode: Sequence[int]
+) -> list[int]:
+    """None, the time, the date and then the time, or the year, month, day and so on."""
+    free = {
+        n: name_and_unit(heading)[0] for n, heading in enumerate(table.header) if n not in taken
+    }
+    places, samples = {name: n for n, name in free.items()}, table.samples
+    parts = [places[name] for name in takewhile(places.__contains__, CALENDAR)]
+    times = [table.index(named)] if named else [n for n in free if _is_time(table.header[n])]
+    dates = [n for n, name in free.items() if name in DATE_NAMES]
+    if len(parts) > 3 and set(times + dates) <= set(parts):
+        return [n for n in free if n not in parts and _looks_timed(table, n, episode)][:1] or parts
+
+    def mostly(form: str, column: int) -> bool:
+        return sum(bool(re.fullmatch(form, c)) for c in samples[column]) > len(samples[column]) / 2
+
+    # In any language, a date may be followed by its time of day.
+    for n in times[:1] or free:
+        beside_date = n - 1 in free and mostly(r"\d{1,4}([-/.])\w+\1\d{2,4}", n - 1)
+        if (
+            beside_date
+            and mostly(r"\d\d?:\d\d.*", n)
+            and (times or _looks_timed(table, n, episode))
+        ):
+            return [n - 1, n]
     found = [index for index in dates[:1] if index not in times[:1]] + times[:1]
-    return found or [n for n, heading in free if _looks_timed(heading, table.samples[n])][:1]
+    return found or [n for n in free if _looks_timed(table, n, episode)][:1]
 
 
-def _looks_timed(heading: str, cells: list[str]) -> bool:
-    """Whether these first cells are times that run one way, unlike durations or birthdays."""
+def _looks_timed(table: Table, index: int, episode: Sequence[int]) -> bool:
+    """Whether a column starts with times that run one way, unlike durations or birthdays."""
+    heading, cells = table.header[index], table.samples[index]
+    if _seconds_in_unit(heading):
+        steps = np.diff([number for number in map(value_of, cells) if np.isfinite(number)])
+        if len(steps) >= 20 and (steps > 0).all():
+            return True
     hinted = re.search(r"time|date|stamp|\b(ts|at)\b", name_and_unit(heading)[0])
-    kept = np.array([c for c in cells if LOOKS_DATED.search(c) or (hinted and c[:8].isdecimal())])
-    if len(kept) < max(2, 0.8 * len(cells)):
+    rows = [
+        n for n, c in enumerate(cells) if LOOKS_DATED.search(c) or (hinted and c[:8].isdecimal())
+    ]
+    if len(rows) < max(2, 0.8 * len(cells)):
         return False
     try:
-        clock = read_clock(
-            [Column("", heading, kept.astype(object), np.arange(len(kept)))], None, only_order=True
-        )
+        column = Column("", heading, np.array(cells, object)[rows], np.array(rows))
+        clock = read_clock([column], None, only_order=True)
     except DynaloopError:
         return False
-    signs = np.sign(np.diff(clock.shown))
-    return bool((clock.dated or ":" in kept[0]) and abs(signs.sum()) > 0.8 * np.abs(signs).sum())
+    runs = [np.diff(clock.shown)]
+    for labels in (np.array(table.samples[n])[rows] for n in episode):
+        within = runs[0][labels[1:] == labels[:-1]]
+        runs += [within] * bool(np.count_nonzero(within) >= 10)
+    one_way = any(abs(np.sign(each).sum()) > 0.8 * np.count_nonzero(each) for each in runs)
+    return one_way and (clock.dated or ":" in cells[rows[0]])
 
 
 def read_clock(columns: Sequence[Column], named: str | None, only_order: bool = False) -> Clock:
@@ -141,6 +188,13 @@ def read_clock(columns: Sequence[Column], named: str | None, only_order: bool = 
     With `only_order`, a doubt that leaves the rows in the same order is no error.
     """
     column = columns[-1]
+    if len(columns) > 2:
+        parts = np.column_stack([each.numbers() for each in columns])
+        days = _parsed(np.char.mod("%d", parts[:, :3] @ [10_000, 100, 1]), "%Y%m%d")
+        for row in np.flatnonzero(np.isnat(days))[:1]:
+            raise columns[2].error(row, "is not a day of that month and year. Correct it.")
+        seconds = parts[:, 3:] @ np.array([HOUR, 60, 1])[: len(columns) - 3]
+        return _dated(column, [days + np.round(1e6 * seconds).astype("m8[us]")], local=True)
     column = replace(column, heading=with_unit(column.heading, name_and_unit(named or "")[1]))
     if column.cells.dtype.kind in "mM":
         column.require(~np.isnat(column.cells))
@@ -187,7 +241,7 @@ def _counted(column: Column, only_order: bool) -> Clock:
             raise column.error(row, "is not a duration. Write it as 90 s, or as 0:01:30.")
         return Clock(column, (spans - spans[0]).total_seconds().to_numpy())
     values = column.numbers()
-    scale = SECONDS_IN.get(unit.partition(" ")[0] or re.split(r"(?<!of)[ /]", name)[-1])
+    scale = _seconds_in_unit(column.heading)
     if scale or len(values) < 2:
         return Clock(column, (values - values[0]) * (scale or 1))
     if readings := _compact(column):
@@ -195,6 +249,8 @@ def _counted(column: Column, only_order: bool) -> Clock:
     for scale in (1, 1e-3, 1e-6, 1e-9):
         if 1e9 < values[0] * scale < 4e9:  # Unix time
             return Clock(column, (values - values[0]) * scale, dated=True)
+    if 6.2e17 < values[0] < 6.6e17:  # .NET's ticks
+        return Clock(column, np.round((values - values[0]) * 1e-7, 4), dated=True)
     if unit and not only_order and not re.search("utc|mm|unix", unit):
         raise column.error(
             0,
@@ -212,8 +268,12 @@ def _counted(column: Column, only_order: bool) -> Clock:
     step = float(np.median(np.abs(steps[steps != 0]))) if steps.any() else 0
     is_round = abs(float(f"{step:.2g}") - step) <= 0.001 * step
     is_fine = 0 < step < 0.5 and (step < 1e-3 or not is_round)
-    if 25_000 < values[0] < 80_000 and (is_fine or name in DATE_NAMES):
-        seconds = np.round((values - SPREADSHEET_1970) * DAY, 3)
+    # MATLAB counts days too, and a spreadsheet's time of day is a fraction of one.
+    is_matlab = 720_000 < values[0] < 770_000
+    is_fraction = not is_round and values.max() < 1 and abs((step * DAY + 0.5) % 1 - 0.5) < 0.002
+    is_days = 25_000 < values[0] < 80_000 or is_matlab or is_fraction
+    if is_days and (is_fine or name in DATE_NAMES):
+        seconds = np.round((values - (MATLAB_1970 if is_matlab else SPREADSHEET_1970)) * DAY, 3)
         if "date" in name or (seconds % 1 == 0).all() or only_order:
             return Clock(column, np.round(seconds - seconds[0], 3), True, [seconds[0]])
         raise column.error(
@@ -248,8 +308,13 @@ def _written(column: Column, texts: list[str], only_order: bool) -> Clock:
         if not np.isnat(stamps).any():
             return _dated(column, [stamps], local=not re.search(r":.*[-+Z]", texts[0]))
     if ":" not in texts[0]:  # as in a file's name
-        bare = re.compile(r"(?:[ T_]|(?<=^\d{8})-)(\d\d?)([-.]?)(\d\d)\2(\d\d)(?!\d)")
+        bare = re.compile(
+            r"(?:[ T_]|(?<=^\d{8})-|(?<=^\d{4}-\d\d-\d\d)-)(\d\d?)([-.]?)(\d\d)\2(\d\d)(?!\d)"
+        )
         texts = [bare.sub(r" \1:\3:\4", text) for text in texts]
+    if not texts[0].isascii() or "@" in texts[0]:
+        for pattern, spelling in RESPELLINGS.items():
+            texts = [re.sub(pattern, spelling, text) for text in texts]
     rests: dict[str, int] = {}
     places, fields = np.empty(len(texts), int), np.zeros((len(texts), 4))
     for row, text in enumerate(texts):
@@ -280,7 +345,7 @@ def _written(column: Column, texts: list[str], only_order: bool) -> Clock:
 
 def _undecorated(text: str) -> str:
     """Less brackets, and the words that follow the time, such as a zone's name."""
-    day, time, rest = re.sub("[年月]", "-", re.sub("[][日]", "", text)).partition("00:00")
+    day, time, rest = re.sub("[][]", "", text).partition("00:00")
     if day.strip() or not re.search(r"\d[ ,/.-]", rest):  # else the date is still to come
         rest = re.sub(r"\(.*\)|->|[^\W\d][^\s\d+-]*", "", rest)
     return " ".join(f"{day}{time}{rest}".split())

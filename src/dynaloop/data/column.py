@@ -12,7 +12,7 @@ from dynaloop.core.errors import DynaloopError
 from dynaloop.data import numerals
 
 NO_READING = re.compile(
-    r"^\W*$|^\W*(nan|na|n/a|nat|null|none|nil|ol|ovf|e-?\d+)\W*$|#|bad|err|fail|fault|invalid|"
+    r"^\W*$|^\W*(nan|na|n/a|nat|null|none|nil|ol|ovf|over|under|(?<=\\)n|e-?\d+)\W*$|#|bad|err|fail|fault|invalid|"
     r"unavail|unknown|undef|missing|offline|time ?out|timed out|disconn|not conn|"
     r"no ?(data|value|result|sample|signal|good)|(over|under|of) ?(range|flow|load)|shutdown|"
     r"comm\b|scan off|pt created|configure|intf shut|out of serv|stale|uncertain",
@@ -86,7 +86,7 @@ class Column:
         few = gaps and len(strays) <= STRAY_WORDS * len(values)
         for index in strays:
             if abs(values[index]) > LARGEST:
-                if not few:
+                if not gaps:
                     raise self.error(index, "is too large to be a reading. Correct it.")
             elif not few or re.search(r"\d", texts[index]):
                 raise self.error(index, "is not a number. Correct it, or empty the cell.")

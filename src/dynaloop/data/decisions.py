@@ -128,7 +128,7 @@ def _read_table(table: Table, layout: DecisionLayout, notes: list[str]) -> list[
     taken = [index for indices in roles.values() for index in indices]
     counters = [] if layout.time else _optional(table, None, "step", "period", "timestep")
     roles["time"] = [n for n in counters if n not in taken] or clock_columns(
-        table, layout.time, taken
+        table, layout.time, taken, roles["episode"]
     )
     read = iter(table.read(taken + roles["time"]))
     columns = {role: [next(read) for _ in indices] for role, indices in roles.items()}

@@ -21,6 +21,7 @@ SEPARATORS = ",;\t| "
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]  # the first that fits
+REGIONAL = ["utf_8", "cp1250", "cp1251", "cp1253", "cp1254", "cp932", "gbk", "cp949", "cp950"]
 HEADER_WITHIN = 200  # rows
 MAX_BYTES = 2**31
 MAX_WORKBOOK_BYTES = 2**27
@@ -79,13 +80,23 @@ def _cut(text: str, separator: str, width: int, wanted: Sequence[int]) -> list[n
     return [frame[str(index)].to_numpy() for index in wanted]
 
 
-def _text_grids(name: str, content: bytearray) -> list[Grid]:
+def _decoded(content: bytearray, wanted: Sequence[str]) -> str:
+    """Regional encodings look alike, but only the right one spells the `wanted` headings."""
     from charset_normalizer import from_bytes
 
     fitting = from_bytes(content, cp_isolation=ENCODINGS, threshold=np.inf)
-    decoded = min(fitting, key=lambda each: ENCODINGS.index(each.encoding))
+    likeliest = min(fitting, key=lambda each: ENCODINGS.index(each.encoding))
+    foreign = [name.casefold() for name in wanted if not name.isascii()]
+    for encoding in [likeliest.encoding, *REGIONAL] if foreign else ():
+        top = content[: 2**16].decode(encoding, "replace").casefold()
+        if all(name in top for name in foreign):
+            return content.decode(encoding, "replace")
+    return str(likeliest)
+
+
+def _text_grids(name: str, text: str) -> list[Grid]:
     # Joined files have byte order marks inside them, and a power cut leaves NULs.
-    text = str(decoded).replace("\ufeff", "").replace("\0", "")
+    text = text.replace("\ufeff", "").replace("\0", "")
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if text.count("\n") > MAX_ROWS:
         raise DynaloopError(f"{name} has over {MAX_ROWS:,} rows. Give a part of it.")
@@ -124,7 +135,7 @@ def _sheets(name: str, content: bytearray) -> Iterator[list[Grid]]:
         raise DynaloopError(f"{name} is not a workbook ({error}). Save it again.") from error
 
 
-def _parts(name: str, filename: Path, file: Any) -> Iterator[list[Grid]]:
+def _parts(name: str, filename: Path, file: Any, wanted: Sequence[str]) -> Iterator[list[Grid]]:
     is_workbook = filename.suffix.lower() in WORKBOOKS
     limit = MAX_WORKBOOK_BYTES if is_workbook else MAX_BYTES
     content = bytearray()
@@ -133,10 +144,14 @@ def _parts(name: str, filename: Path, file: Any) -> Iterator[list[Grid]]:
     if not 0 < len(content) <= limit:
         problem = f"over {limit:,} bytes" if content else "empty"
         raise DynaloopError(f"{name} is {problem}. Check that it is the right file.")
-    yield from _sheets(name, content) if is_workbook else [_text_grids(name, content)]
+    # Many loggers give the name of a workbook to text with tabs.
+    if is_workbook and (content.startswith((b"PK", b"\xd0\xcf")) or b"\t" not in content):
+        yield from _sheets(name, content)
+    else:
+        yield _text_grids(name, _decoded(content, wanted))
 
 
-def grids_in(path: Path) -> Iterator[list[Grid]]:
+def grids_in(path: Path, wanted: Sequence[str]) -> Iterator[list[Grid]]:
     """For each sheet, or file in an archive, the ways in which it might be cut."""
     suffix = path.suffix.lower()
     try:
@@ -146,10 +161,14 @@ def grids_in(path: Path) -> Iterator[list[Grid]]:
                     inner = Path(member.filename)
                     if member.file_size and not inner.name.startswith("."):
                         with archive.open(member) as file:
-                            yield from _parts(f"{path}, file {member.filename!r}", inner, file)
+                            yield from _parts(
+                                f"{path}, file {member.filename!r}", inner, file, wanted
+                            )
         else:
             with OPENERS.get(suffix, open)(path, "rb") as file:
-                yield from _parts(str(path), Path(path.stem) if suffix in OPENERS else path, file)
+                yield from _parts(
+                    str(path), Path(path.stem) if suffix in OPENERS else path, file, wanted
+                )
     except (OSError, EOFError, RuntimeError, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as e:
         cause = getattr(e, "strerror", None) or e
         raise DynaloopError(f"Cannot read {path}: {cause}. Check the path and the file.") from e

@@ -129,7 +129,7 @@ def _read_table(
     if layout.episode and not layout.inherited:
         label = table.index(layout.episode)
     labelled = [] if label is None else [label]
-    clocks = clock_columns(table, layout.time, named + labelled)
+    clocks = clock_columns(table, layout.time, named + labelled, labelled)
     columns = table.read(named + clocks + labelled)
     count, rows = len(layout.inputs), np.arange(len(columns[0].cells))
     labels = order.episode_numbers(columns.pop())[0] if labelled else np.zeros_like(rows)

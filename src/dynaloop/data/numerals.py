@@ -6,10 +6,17 @@ from unicodedata import normalize
 
 import numpy as np
 
-SWITCHES = {"true": 1.0, "on": 1.0, "yes": 1.0, "false": 0.0, "off": 0.0, "no": 0.0}
+SWITCHES = {
+    word: value
+    for words, value in (
+        ("true on yes wahr vrai verdadero verdadeiro vero waar истина", 1.0),
+        ("false off no falsch faux falso onwaar ложь", 0.0),
+    )
+    for word in words.split()
+}
 EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # as 1.500
 DECIMAL = re.compile(r"[-+]?(\d*|[\d.]+(?=,)|[\d,]+(?=\.))([.,])\d+(e[-+]?\d+)?")
-GROUPED = re.compile(r"[-+]?\d{1,3}(?:([.,])(?:\d{2,3}\1)*\d{3})(?!\1)([.,]\d+)?")
+GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:([.,])(?:\d{2,3}\1)*\d{3})(?!\1)([.,]\d+)?")
 PLAIN = re.compile(r"-?\d+[.,]?\d*")
 FAR_APART = 50
 
@@ -27,7 +34,7 @@ def without_shared_unit(texts: list[str]) -> list[str]:
     """The texts less a unit, such as "21.5 °C", if all their numbers have the same one."""
     unit = None
     for text in texts:
-        if found := re.fullmatch(r"[-+]?[\d.,]+ ?([^\d.,]*)", text):
+        if found := re.fullmatch(r"[-+]?[\d.,]+ ?((?:[^\d.,]|(?<=m)[23])*)", text):
             if not found[1] or unit not in (None, found[1]):
                 return texts
             unit = found[1]

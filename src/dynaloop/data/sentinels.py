@@ -4,7 +4,8 @@ import numpy as np
 
 NINES = [10.0**n - less for n in range(2, 8) for less in (1, 0.1)]
 LIMITS = [2.0**n - less for n in (7, 8, 10, 12, 15, 16, 31, 32) for less in (0, 1)]
-CODES = np.array([0, 1, 85, 196.6, 242.02, 273.15, 327.67, 3276.7, 6553.5, *NINES, *LIMITS])
+SCALED_LIMITS = [327.67, 327.68, 655.35, 3276.7, 3276.8, 6553.5]
+CODES = np.array([0, 1, 85, 196.6, 242.02, 273.15, *NINES, *LIMITS, *SCALED_LIMITS])
 LONGEST_DELAY = 60  # rows
 
 
@@ -25,7 +26,9 @@ def _caused_by_inputs(rows: np.ndarray, fell: bool, inputs: np.ndarray) -> bool:
                 continue
             levels = values[(rows[known] - delay).clip(None, len(values) - 1)]
             usual = [*np.quantile(levels, [0.1, 0.9]), np.median(levels[firsts[known]])]
-            alike = ranked.searchsorted(max(usual), "right") - ranked.searchsorted(min(usual))
+            low, high = ranked.searchsorted(min(usual)), ranked.searchsorted(max(usual), "right")
+            # At some delay a lone run lines up with some level by chance, so it must be an extreme.
+            alike = high - low if firsts.sum() > 1 else min(high, len(ranked) - low)
             if alike < 1.5 * len(rows):
                 return True
     return False

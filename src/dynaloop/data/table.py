@@ -16,7 +16,11 @@ from dynaloop.data.files import HEADER_WITHIN, Grid, grids_in
 from dynaloop.data.numerals import decimal_mark
 
 VALUE = re.compile(r"(?!1/[a-z])[-+−]?[.,]?\d|(true|false|on|off|yes|no)$", re.I)
-SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average|avg|min|max)(imum)?:?", re.I)
+SUMMARY = re.compile(
+    r"((grand )?total[se]?|sum(a|me)?|somme|gesamt|mean|average|avg|mittelwert|moyenne|"
+    r"(min|max)(imum)?|std?\.? ?(dev)?|итого|合計|合计):?",
+    re.I,
+)
 
 
 def _matches(header: Sequence[str], name: str) -> list[int]:
@@ -65,6 +69,9 @@ def _holds_data(cells: np.ndarray, start: int) -> np.ndarray:
     first, others = cells[0], (cells[1:] != "").any(axis=0)
     kept = ~np.isin(first.astype("U2"), ["# ", "``"])
     kept[:start] = False
+    hashed = np.flatnonzero(first.astype("U1") == "#")
+    if len(hashed) < len(first) / 10:  # else they are labels
+        kept[[row for row in hashed if re.match("#[A-Za-z][a-z]", first[row])]] = False
     for row in np.flatnonzero(others[:start]):
         again = np.flatnonzero(cells[1] == cells[1, row])
         kept[again[(cells[:, again] == cells[:, [row]]).all(axis=0)]] = False
@@ -96,6 +103,8 @@ def _under_header(grid: Grid, wanted: Sequence[str]) -> tuple[tuple[int, bool, i
     ]
     start = max(range(len(top)), key=scores.__getitem__)
     header = top[start][: max(widths[start], 1)]
+    if grid.separator == " " and header[0] in ("", "%") and len(header) > np.median(widths[start:]):
+        header = header[1:] or header  # its first cell only marked it as a comment
 
     def read(indices: Sequence[int]) -> list[Column]:
         used = sorted({0, *indices})
@@ -142,7 +151,7 @@ def _file_tables(path: Path, wanted: Sequence[str]) -> list[Table]:
     """Every sheet or archived file that has the columns, or else the nearest thing."""
     tried = [
         max((_under_header(grid, wanted) for grid in grids), key=lambda each: each[0])
-        for grids in grids_in(path)
+        for grids in grids_in(path, wanted)
     ]
     if not tried:
         raise DynaloopError(f"{path} is empty. Check that it is the right file.")
