@@ -13,7 +13,7 @@ from scipy import signal, stats
 
 import dynaloop as dl
 from dynaloop.control.tune.controller import Controller
-from dynaloop.evaluate.intervals import estimate_difference
+from dynaloop.evaluate.intervals import welch
 from dynaloop.outputs.report import report_html
 
 
@@ -95,7 +95,7 @@ def test_trials_feed_the_next_fit(trials):
 def test_welch_interval():
     first, second = np.array([1, 2, 4.0]), np.array([0, 5, 9, 7.0])
     found, expected = (
-        estimate_difference(first, second),
+        welch(first, second),
         stats.ttest_ind(first, second, equal_var=False),
     )
     assert (found.low, found.high) == pytest.approx(expected.confidence_interval())

@@ -137,3 +137,15 @@ def test_a_setting_with_no_effect_is_called_better_within_the_stated_level(monke
     # The seeds that chose the winner would have been fooled several times as often.
     chosen = [each["against_baseline"][each["best"]]["probability"]["low"] for each in found]
     assert np.mean(np.array(chosen) > 0.5) > 0.05
+
+
+def test_runs_on_different_versions_of_an_environment_get_no_verdict(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code = "import gymnasium as gym\ndef make():\n"
+    code += "    return gym.wrappers.TransformReward(gym.make('FrozenLake-v1'), lambda r: r + {})\n"
+    for name, bonus, agent in (("old", 0, "q-learning"), ("same", 0, "dyna"), ("new", 9, "dyna")):
+        (tmp_path / "lake.py").write_text(code.format(bonus))
+        dl.train("lake.py:make", name, agent=agent, steps=1500, seeds=6, episodes=20)
+    assert dl.compare("old", "same")["verdict"] == "better"
+    found = dl.compare("old", "new")
+    assert found["verdict"] == "cannot tell" and "changed between" in found["cautions"][0]

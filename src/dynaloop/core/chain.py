@@ -7,10 +7,14 @@ from scipy import sparse
 from scipy.linalg import lu_solve, solve_triangular
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import bicgstab
+from threadpoolctl import ThreadpoolController
 
 FEW_STATES = 64
 ITERATE_FROM = 1000  # states
 LEAST_CHANCE = 1e-300
+
+# On a busy machine, threads that wait for each other make these small products 100 times slower.
+_on_one_thread = ThreadpoolController().wrap(limits=1, user_api="blas")
 
 
 def _factorise(system: np.ndarray, ending: np.ndarray) -> None:
@@ -76,6 +80,7 @@ class Chain:
     A *loop* is a set of states that is never left: a recurrent class. One state anchors each.
     """
 
+    @_on_one_thread
     def __init__(self, moves: sparse.csr_array, ending: np.ndarray) -> None:
         _, component = connected_components(moves, connection="strong")
         self._source, self._target = moves.tocoo().coords
@@ -116,6 +121,7 @@ class Chain:
         values, failed = bicgstab(system, reward / leaving / scale, start, rtol=1e-9, maxiter=150)
         return None if failed else scale * values
 
+    @_on_one_thread
     def _total(self, reward: np.ndarray) -> np.ndarray:
         values = reward * (1 - self._free)
         for _ in range(3):

@@ -37,6 +37,7 @@ def run_in_folder(
 ) -> Iterator[tuple[Result, Path]]:
     """Run, or go on running, and store the result. Its checkpoints stay until the block ends."""
     inputs = Inputs(recipe.model_dump(mode="json") | code_names(dict(recipe)))
+    world = Inputs(recipe.model_dump(mode="json", include={"env", "env_args"}))
     with new_run_folder(out, name, identity_of(recipe), inputs) as folder:
         if checkpoint_folders(folder):
             print(f"Going on from the checkpoint in {folder}", file=sys.stderr)
@@ -47,8 +48,10 @@ def run_in_folder(
         text = recipe_text(with_recipe(Result({}), recipe))
         write_atomically(folder / "recipe.toml", text.encode())
         try:
-            with inputs.recorded(folder), progress_bar() as progress:
+            with inputs.recorded(folder) as watch, progress_bar() as progress:
                 result = run_resumably(recipe, folder, progress)
+            if version := world.version(watch.outputs):
+                result.summary["env_version"] = version
             for filename, content in run_files(result).items():
                 write_atomically(folder / filename, content)
             if result.summary.get("episodes_cut_by_resuming"):

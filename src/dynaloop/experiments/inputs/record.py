@@ -80,6 +80,13 @@ class Inputs:
             if at
         }
 
+    def version(self, outputs: Collection[str]) -> str | None:
+        """A digest of the user's code and of the files that it is given. None if there are none."""
+        files = {text: each for text, each in self._named_digests.items() if text not in outputs}
+        if not (self._is_users or files):
+            return None
+        return Fingerprint([self.definition, sorted(map(str, self.code.values())), files]).digest
+
     def all_code(self) -> dict[str, str | None]:
         """With the modules that this process has seen imported by a computed name."""
         return (computed_imports() if self._is_users else {}) | self.code

@@ -126,8 +126,19 @@ def _compare_runs(folders: Sequence[Path], question: Question) -> tuple[Ranking,
         rival: asdict(improvement(ranking.scores(rival), ranking.scores(baseline), len(rivals)))
         for rival in rivals
     }
+    tasks, cautions = _tasks(results), []
+    versions = {
+        (task, each.summary.get("env_version")) for task, each in zip(tasks, results, strict=True)
+    }
+    for task, count in Counter(task for task, version in versions if version).items():
+        if count > 1:
+            against = {name: each | {"verdict": "cannot tell"} for name, each in against.items()}
+            cautions.append(
+                f"The code or files of {task} changed between these runs, which may explain any "
+                "difference. For a verdict, run them again as it is now, or sweep the settings."
+            )
     found = {"verdict": against[rivals[0]]["verdict"], "best": rivals[0], "baseline": baseline}
-    return ranking, found | {"against_baseline": against, "fresh": None}
+    return ranking, found | {"against_baseline": against, "fresh": None, "cautions": cautions}
 
 
 def _measure_again(

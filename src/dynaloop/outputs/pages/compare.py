@@ -54,4 +54,10 @@ def page(summary: Json, details: Json) -> Page:
     sections += score_sections(ranking, baseline) + curve_sections(details["curves"])
     folders = summary["recipe"]["folders"]
     named = ", ".join(folders) if len(folders) <= 3 else f"{len(folders)} runs"
-    return Page(f"Comparing {named}", _headline(summary), sections, summary["verdict"])
+    return Page(
+        f"Comparing {named}",
+        _headline(summary),
+        sections,
+        summary["verdict"],
+        summary.get("cautions", []),
+    )

@@ -57,7 +57,7 @@ def held_out_values(
     folds, kept = rng.permutation(len(steps.firsts)) % FOLDS, usable(steps, shape[0])
     splits = [(folds != fold, folds == fold) for fold in range(FOLDS)]
     splits += [(folds < first, (first <= folds) & (folds < end)) for first, end in pairwise(STAGES)]
-    estimates: list[np.ndarray] = []
+    estimates: list[list[np.ndarray]] = []
     for planned, held in splits:
         progress(len(estimates), len(splits))
         model, rows = (
