@@ -1,5 +1,6 @@
 """Generated plants with delay, noise and quantisation. SciPy simulates them, not dynaloop."""
 
+import gymnasium as gym
 import numpy as np
 from scipy import signal
 
@@ -45,3 +46,36 @@ class Plant:
             noise += signal.lfilter([0.2 * step], [1, -0.99], self.rng.normal(size=rows))
         read = np.round((true + noise) / step) * step
         return {"time": np.arange(rows), "u": inputs, "y": read, "true": true}
+
+
+OVEN_GOAL = {
+    "duration": 600,
+    "outputs": {"temperature": {"set_points": [[0, 45], [200, 60], [400, 50]], "start": 20}},
+    "inputs": {"power": {"min": 0, "max": 100}},
+    "baseline": {"power": {"kp": 2, "ki": 0.025}},
+}
+
+
+class Oven(gym.Env):
+    """The engineer's guide's oven, whose element is hidden."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (1,), float)
+    action_space = gym.spaces.Box(0, 100, (1,), float)
+
+    def _reading(self):
+        return np.round([self.air + 0.05 * self.np_random.normal()], 1)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.element = self.air = 20.0
+        return self._reading(), {}
+
+    def step(self, action):
+        self.air += (self.element - self.air) / 80
+        self.element += (20 + 0.8 * action[0] - self.element) / 15
+        return self._reading(), 0.0, False, False, {}
+
+
+def log_of(oven, power):
+    readings = [oven.reset(seed=0)[0], *(oven.step([each])[0] for each in power[:-1])]
+    return {"power": power, "temperature": np.ravel(readings)}

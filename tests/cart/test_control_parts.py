@@ -4,10 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dynaloop as dl
-from dynaloop.control.cost import Objective
-from dynaloop.control.improve import central_differences, exact_gradient
+from dynaloop.control.improve import PolicyCost, central_differences, exact_gradient
 from dynaloop.control.model import AffineModel
 from dynaloop.control.policy import TanhLinear
+from dynaloop.control.rollout import Metered
 from dynaloop.evaluate.paired import judge_chosen_starts
 from dynaloop.worlds.cart import Cart
 
@@ -46,7 +46,9 @@ def test_on_any_affine_plant_imagination_is_reality(seed, states, actions):
 def test_finite_differences_converge_to_the_exact_gradient():
     starts = np.array([[1, 0.3], [-0.5, 0.5]])
     cost = dl.QuadraticCost([1, 0.1], [0.0025])
-    objective = Objective(Cart(quadratic_drag=0.6), TanhLinear(2.0), cost, starts, 15)
+    objective = PolicyCost(
+        Metered(Cart(quadratic_drag=0.6)), TanhLinear(2.0, None), cost, starts, 15
+    )
     exact = exact_gradient(objective)
     for weights in np.random.default_rng(0).uniform(-2, 2, (10, 2, 1)):
         for step, tolerance in ((1e-3, 1e-5), (1e-5, 1e-8)):

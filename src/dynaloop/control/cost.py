@@ -1,12 +1,14 @@
-"""What a step costs, and what a policy costs over whole trajectories."""
+"""What a step costs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from dynaloop.control.policy import TanhLinear
-from dynaloop.control.rollout import Array, Dynamics, Trajectories, namespace, rollout
+from dynaloop.control.rollout import namespace
+from dynaloop.core.contracts import Array
 from dynaloop.core.errors import DynaloopError
 from dynaloop.data.transitions import finite_array
 
@@ -31,33 +33,22 @@ class QuadraticCost:
         return (states**2).dot(self.state_weights) + (actions**2).dot(self.action_weights)
 
 
-@dataclass(frozen=True, eq=False)
-class Objective:
-    """A policy's mean cost per step, from given starts, in a model or in a simulator."""
+@dataclass(frozen=True)
+class CostObjective:
+    """The `Objective` whose reward is minus a cost, and which never terminates."""
 
-    dynamics: Dynamics
-    policy: TanhLinear
     cost: Cost
-    starts: Array
-    horizon: int
 
-    def trajectories(self, candidates: Array) -> Trajectories:
-        """Every candidate's weights from every start, candidate by candidate."""
-        starts = namespace(candidates).asarray(self.starts[None]).repeat(len(candidates), axis=0)
-        flat = starts.reshape(-1, self.starts.shape[1])
-        return rollout(self.dynamics, self.policy.bind(candidates), flat, self.horizon)
-
-    def costs(self, paths: Trajectories) -> Array:
-        """The mean cost per step, of the shape (candidates, starts)."""
-        states, actions = (part.reshape(-1, part.shape[-1]) for part in paths)
+    def costs(self, states: Array, actions: Array) -> Array:
         each = namespace(states).asarray(self.cost(states, actions))
         if each.shape != (len(states),):
             raise DynaloopError(
                 f"The cost returned the shape {each.shape} for {len(states)} rows of state. "
                 "Return one number for each row."
             )
-        return each.reshape(self.horizon, -1, len(self.starts)).sum(axis=0) / self.horizon
+        return each
 
-    def __call__(self, candidates: Array) -> Array:
-        """One number for each candidate's weights."""
-        return self.costs(self.trajectories(candidates)).sum(axis=1) / len(self.starts)
+    def __call__(
+        self, observation: Array, action: Array, next_observation: Array, time: int
+    ) -> Any:
+        return -self.costs(next_observation, action), *np.zeros((2, len(action)))

@@ -6,15 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from dynaloop.control.model import AffineModel, UndeterminedError
-from dynaloop.control.rollout import Metered, Trajectories, rollout
+from dynaloop.control.rollout import Metered, Trajectories
 from dynaloop.data.transitions import Transitions
+from dynaloop.models.base import RolloutError, longest_rollout, root_mean_errors, squared_errors
 
 MAX_EFFECT_ERROR = 0.5  # two standard errors, as a share of the effect
 MAX_ROLLOUT_ERROR = 0.5  # as a share of the error of predicting that nothing moves
 MAX_EXCURSION = 0.5  # beyond the data's range, in widths of that range
 MAX_FOLDS = 8
-MAX_ROLLOUT_LENGTH = 50
-MAX_WINDOWS = 250  # in each fold
 
 
 class Names(NamedTuple):
@@ -34,19 +33,6 @@ class Effect:
     @property
     def pinned_down(self) -> bool:
         return 2 * self.standard_error < MAX_EFFECT_ERROR * abs(self.size)
-
-
-@dataclass(frozen=True)
-class RolloutError:
-    """Root mean square error of each state, `length` steps into a held-out episode.
-
-    Attributes:
-        standing_still: The same error for the prediction that nothing moves.
-    """
-
-    length: int
-    model: list[float]
-    standing_still: list[float]
 
 
 @dataclass(frozen=True)
@@ -83,21 +69,6 @@ def action_effects(model: AffineModel, names: Names) -> list[Effect]:
     ]
 
 
-def held_out_misses(
-    model: Metered, data: Transitions, longest: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Replay the logged actions. Sums of squares by length: the model's, and standing still's."""
-    first = np.arange(0, len(data), -(-len(data) // MAX_WINDOWS))
-    wanted = first + np.arange(longest)[:, None]
-    rows = np.minimum(wanted, len(data) - 1)
-    inside = (wanted == rows) & (data.episodes[rows] == data.episodes[first])
-    logged = iter(data.actions[rows])
-    predicted = rollout(model, lambda _: next(logged), data.states[first], longest).states
-    misses = np.array([predicted, np.broadcast_to(data.states[first], predicted.shape)])
-    squares = np.where(inside[..., None], (misses - data.next_states[rows]) ** 2, 0)
-    return squares.sum(axis=2), inside.sum(axis=1)
-
-
 def rollout_errors(data: Transitions) -> tuple[list[RolloutError], int]:
     """Cross-validation over whole episodes, and the model steps that it took.
 
@@ -105,7 +76,7 @@ def rollout_errors(data: Transitions) -> tuple[list[RolloutError], int]:
     """
     several = data.episodes[-1] > 0
     folds = data.episodes % MAX_FOLDS if several else np.arange(len(data)) * MAX_FOLDS // len(data)
-    longest = min(MAX_ROLLOUT_LENGTH, int(np.bincount(data.episodes).max()))
+    longest = longest_rollout(data)
     squares, counts = np.zeros((2, longest, data.states.shape[1])), np.zeros(longest)
     steps = 0
     for fold in set(folds.tolist()):
@@ -113,11 +84,9 @@ def rollout_errors(data: Transitions) -> tuple[list[RolloutError], int]:
             model = Metered(AffineModel.fit(data.rows(folds != fold)))
         except UndeterminedError:
             continue
-        fold_squares, fold_counts = held_out_misses(model, data.rows(folds == fold), longest)
+        fold_squares, fold_counts = squared_errors(model, data.rows(folds == fold), longest)
         squares, counts, steps = squares + fold_squares, counts + fold_counts, steps + model.steps
-    errors = np.sqrt(squares / counts[:, None])
-    usable = np.flatnonzero(np.isfinite(errors).all(axis=(0, 2))).tolist()
-    return [RolloutError(index + 1, *errors[:, index].tolist()) for index in usable], steps
+    return root_mean_errors(squares, counts), steps
 
 
 def coverage(name: str, seen: np.ndarray, imagined: np.ndarray) -> Coverage:

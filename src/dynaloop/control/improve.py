@@ -1,14 +1,16 @@
-"""Gradient descent on a policy's weights, in whichever dynamics the objective holds."""
+"""Gradient descent on a policy's weights, in any model."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
 
-from dynaloop.control.cost import Objective
-from dynaloop.control.rollout import diverged
-from dynaloop.core.contracts import Progress, no_progress
+from dynaloop.control.cost import Cost, CostObjective
+from dynaloop.control.policy import TanhLinear
+from dynaloop.control.rollout import Trajectories, diverged, namespace, rollout
+from dynaloop.core.contracts import Array, Model, Progress, no_progress
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.settings import Settings
 
@@ -26,7 +28,34 @@ class Descent(Settings):
     gradient: Literal["finite-differences", "exact"] = "finite-differences"
 
 
-def central_differences(objective: Objective, shape: tuple[int, ...], step: float) -> Gradient:
+@dataclass(frozen=True, eq=False)
+class PolicyCost:
+    """A policy's mean cost per step, from given starts, in a model or in a simulator."""
+
+    model: Model
+    policy: TanhLinear
+    cost: Cost
+    starts: Array
+    horizon: int
+
+    def trajectories(self, candidates: Array) -> Trajectories:
+        """Every candidate's weights from every start, candidate by candidate."""
+        starts = namespace(candidates).asarray(self.starts[None]).repeat(len(candidates), axis=0)
+        flat = starts.reshape(-1, self.starts.shape[1])
+        return rollout(self.model, self.policy.bind(candidates), flat, self.horizon)
+
+    def costs(self, paths: Trajectories) -> Array:
+        """The mean cost per step, of the shape (candidates, starts)."""
+        states, actions = (part.reshape(-1, part.shape[-1]) for part in paths)
+        each = CostObjective(self.cost).costs(states, actions)
+        return each.reshape(self.horizon, -1, len(self.starts)).sum(axis=0) / self.horizon
+
+    def __call__(self, candidates: Array) -> Array:
+        """One number for each candidate's weights."""
+        return self.costs(self.trajectories(candidates)).sum(axis=1) / len(self.starts)
+
+
+def central_differences(objective: PolicyCost, shape: tuple[int, ...], step: float) -> Gradient:
     """Each weight nudged up and down, with all the candidates in one batch of rollouts."""
     size = int(np.prod(shape))
     nudges = step * np.concatenate([np.eye(size), -np.eye(size)]).reshape(-1, *shape)
@@ -38,7 +67,7 @@ def central_differences(objective: Objective, shape: tuple[int, ...], step: floa
     return gradient
 
 
-def exact_gradient(objective: Objective) -> Gradient:
+def exact_gradient(objective: PolicyCost) -> Gradient:
     """Backpropagation through the same rollout, in float64."""
     import jax  # slow to import, and not needed by default
 
@@ -60,7 +89,7 @@ def exact_gradient(objective: Objective) -> Gradient:
 
 
 def improve(
-    objective: Objective,
+    objective: PolicyCost,
     weights: np.ndarray,
     settings: Descent,
     name: str = "The rollout",

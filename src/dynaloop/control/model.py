@@ -1,14 +1,18 @@
 """The affine delta model: fitted once by least squares, then frozen."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
+import gymnasium as gym
 import numpy as np
 
-from dynaloop.control.rollout import Array
+from dynaloop.control.cost import Cost, CostObjective
+from dynaloop.core.contracts import Array
 from dynaloop.core.errors import DynaloopError
 from dynaloop.data.transitions import Transitions
+from dynaloop.models.base import BaseModel
+from dynaloop.models.env import ModelEnv
 
 RANK_TOLERANCE = 1e-10
 
@@ -23,15 +27,18 @@ def _frozen(array: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class AffineModel:
+class AffineModel(BaseModel):
     """`next state - state = [state, action, 1] @ coefficients`. It has seen only transitions.
 
     Attributes:
         standard_errors: Of each coefficient, taking the residuals as independent.
+        noise: The standard deviation of each state's residual.
     """
 
     coefficients: np.ndarray
     standard_errors: np.ndarray
+    noise: np.ndarray
+    data: Transitions = field(repr=False)
 
     @classmethod
     def fit(cls, data: Transitions, names: Sequence[str] = ()) -> "AffineModel":
@@ -53,7 +60,15 @@ class AffineModel:
         coefficients = inverse @ (left.T @ changes)
         noise = np.hypot.reduce(changes - features @ coefficients) / np.sqrt(rows - unknowns)
         errors = np.outer(np.hypot.reduce(inverse, axis=1), noise)
-        return cls(_frozen(coefficients), _frozen(errors))
+        return cls(_frozen(coefficients), _frozen(errors), _frozen(noise), data)
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        return self.data.states.shape[1], self.data.actions.shape[1]
+
+    @property
+    def starts(self) -> np.ndarray:
+        return self.data.states[np.unique(self.data.episodes, return_index=True)[1]]
 
     @cached_property
     def _terms(self) -> tuple[np.ndarray, ...]:
@@ -64,6 +79,17 @@ class AffineModel:
     def __call__(self, states: Array, actions: Array) -> Array:
         carried, pushed, drift = self._terms
         return states.dot(carried) + actions.dot(pushed) + drift
+
+    def step(self, state: Array, action: Array, noise: Array = 0.0) -> tuple[Array, Array]:
+        following = self(state, action) + noise * self.noise
+        return following, following
+
+    def as_env(self, cost: Cost, max_episode_steps: int | None = None) -> gym.Env:
+        """The reward is minus the cost. Actions, starts and lengths are like those of the data."""
+        applied, longest = self.data.actions, int(np.bincount(self.data.episodes).max())
+        actions = gym.spaces.Box(applied.min(axis=0), applied.max(axis=0), dtype=np.float64)
+        env = ModelEnv(self, CostObjective(cost), self.starts, actions)
+        return gym.wrappers.TimeLimit(env, max_episode_steps or longest)
 
 
 def _rank_deficient(null_direction: np.ndarray, names: Sequence[str]) -> UndeterminedError:

@@ -1,9 +1,13 @@
-"""Policies, apart from their weights."""
+"""The policy that the cart experiment improves."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
-from dynaloop.control.rollout import Array, namespace
+import numpy as np
+
+from dynaloop.control.rollout import Act, namespace
+from dynaloop.core.contracts import Array
+from dynaloop.data.transitions import observation_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,8 +19,19 @@ class TanhLinear:
     """
 
     limit: Array
+    weights: np.ndarray
 
-    def bind(self, weights: Array) -> Callable[[Array], Array]:
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+    ) -> tuple[np.ndarray, Any]:
+        actions = self.bind(self.weights[None])(observation_rows(observation, len(self.weights)))
+        return actions if np.ndim(observation) > 1 else actions[0], state
+
+    def bind(self, weights: Array) -> Act:
         """Act for several candidates at once, each on its own equal block of the states.
 
         Args:

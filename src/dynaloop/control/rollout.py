@@ -1,20 +1,21 @@
-"""The one rollout. It takes a model or a simulator, and NumPy or JAX arrays."""
+"""The one rollout. It takes any `Model`, and NumPy or JAX arrays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dynaloop.core.contracts import Array, Model, Objective
 from dynaloop.core.errors import DynaloopError
 from dynaloop.data.transitions import Transitions, finite_array
 
-Array = Any
-"""A NumPy or a JAX array."""
-
 Dynamics = Callable[[Array, Array], Array]
-"""States (n, state size) and actions (n, action size) to next states: a model, or a simulator."""
+"""States (n, state size) and actions (n, action size) to next states: a simulator."""
+
+Act = Callable[[Array], Array]
+"""From rows of observations to rows of actions."""
 
 
 def namespace(array: Array) -> Any:
@@ -31,14 +32,21 @@ class Trajectories(NamedTuple):
 
 @dataclass
 class Metered:
-    """Dynamics that count the transitions they compute."""
+    """A simulator as a `Model`, which counts the transitions that it computes."""
 
     dynamics: Dynamics
     steps: int = 0
 
+    def observe(self, state: Array | None, action: Array | None, observation: Array) -> Array:
+        return observation
+
+    def step(self, state: Array, action: Array, noise: Array = 0.0) -> tuple[Array, Array]:
+        following = self(state, action)
+        return following, following
+
     def __call__(self, states: Array, actions: Array) -> Array:
         if type(states) is np.ndarray:
-            self.steps += len(states)
+            self._charge(states)
         else:
             import jax
 
@@ -50,25 +58,45 @@ class Metered:
         self.steps += len(states)
 
 
+def following_plan(actions: np.ndarray) -> Act:
+    """Takes `actions[t]` at step t, whatever is observed."""
+    schedule: Iterator[np.ndarray] = iter(actions)
+    return lambda observations: next(schedule)
+
+
 def rollout(
-    dynamics: Dynamics, act: Callable[[Array], Array], starts: Array, horizon: int
+    model: Model, act: Act, starts: Array, horizon: int, state: Array | None = None
 ) -> Trajectories:
-    """Follow `act` from each start. Every state after the first comes from `dynamics`."""
+    """Follow `act` from the observations `starts`, which begin episodes unless `state` is given."""
 
-    def step(states: Array, _: None = None) -> tuple[Array, tuple[Array, Array]]:
-        actions = act(states)
-        states = dynamics(states, actions)
-        return states, (states, actions)
+    def step(carry: tuple[Array, Array], _: None = None) -> tuple[Any, tuple[Array, Array]]:
+        actions = act(carry[1])
+        carry = model.step(carry[0], actions, 0.0)
+        return carry, (carry[1], actions)
 
+    carry = model.observe(None, None, starts) if state is None else state, starts
     if type(starts) is not np.ndarray:
         import jax
 
-        return Trajectories(*jax.lax.scan(step, starts, length=horizon)[1])
-    states, history = starts, []
+        return Trajectories(*jax.lax.scan(step, carry, length=horizon)[1])
+    history = []
     for _ in range(horizon):
-        states, record = step(states)
+        carry, record = step(carry)
         history.append(record)
     return Trajectories(*map(np.array, zip(*history, strict=True)))
+
+
+def imagined_return(
+    model: Model, objective: Objective, act: Act, starts: np.ndarray, horizon: int
+) -> float:
+    """The mean return from `starts`, with each reward weighted by the chance of lasting so long."""
+    before, going, total = starts, np.ones(len(starts)), 0.0
+    for time, (after, action) in enumerate(zip(*rollout(model, act, starts, horizon), strict=True)):
+        reward, ends, _ = objective(before, action, after, time)
+        before, going, total = after, going * (1 - ends), total + going @ reward
+        if going.max() < 1e-3:
+            break
+    return float(total / len(starts))
 
 
 def guarded(plant: Dynamics) -> Dynamics:
@@ -107,9 +135,9 @@ def collect(plant: Dynamics, starts: ArrayLike, actions: ArrayLike) -> Transitio
         raise DynaloopError(
             f"There are {len(first)} starts, but actions for {episodes} episodes. Give one of each."
         )
-    schedule = iter(planned.swapaxes(0, 1))
+    act = following_plan(planned.swapaxes(0, 1))
     with np.errstate(all="ignore"):
-        reached = rollout(guarded(plant), lambda _: next(schedule), first, steps).states
+        reached = rollout(Metered(guarded(plant)), act, first, steps).states
     if not np.isfinite(reached).all():
         raise diverged("The collection")
     path = np.concatenate([first[None], reached]).swapaxes(0, 1)

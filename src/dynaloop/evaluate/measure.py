@@ -34,6 +34,7 @@ class Evaluation(Estimate):
         imagined: The mean return that an agent's own model expects from the same starts.
         outside_data: The share of steps in states unlike any that the agent learned from.
         cautions: What is alarming in those two, with the remedy.
+        in_model: The environment was a model's, so even `mean` is imagined.
     """
 
     returns: np.ndarray
@@ -43,9 +44,11 @@ class Evaluation(Estimate):
     imagined: float | None = None
     outside_data: float | None = None
     cautions: list[str] = field(default_factory=list)
+    in_model: bool = False
 
     def __repr__(self) -> str:
-        text = f"measured return {super().__str__()} over {self.samples} episodes"
+        source = "imagined" if self.in_model else "measured"
+        text = f"{source} return {super().__str__()} over {self.samples} episodes"
         if self.cut_episodes:
             text += f"; {self.cut_episodes} were cut after {self.max_episode_steps:,} steps"
         return "\n".join([*self.cautions, text])
@@ -160,6 +163,7 @@ class Player:
             lengths=lengths,
             cut_episodes=self._cut,
             max_episode_steps=self.limit,
+            in_model=bool(self.env.unwrapped.metadata.get("imagined")),
             **found,
         )
 

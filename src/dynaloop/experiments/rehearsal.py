@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dynaloop.control.cost import Cost, Objective
+from dynaloop.control.cost import Cost
 from dynaloop.control.diagnostics import Diagnostics, Names, diagnose
-from dynaloop.control.improve import Descent, improve
+from dynaloop.control.improve import Descent, PolicyCost, improve
 from dynaloop.control.model import AffineModel
 from dynaloop.control.policy import TanhLinear
 from dynaloop.control.rollout import Dynamics, Metered, Trajectories, diverged, guarded
@@ -27,7 +27,6 @@ class Task:
 
     cost: Cost
     policy: TanhLinear
-    initial_weights: np.ndarray
     training_starts: np.ndarray
     development_starts: np.ndarray
     fresh_starts: np.ndarray | None
@@ -43,6 +42,7 @@ class Outcome:
         path: The weights before the first update and after each one.
     """
 
+    policy: TanhLinear
     path: np.ndarray
     imagined_cost: float
     measured_cost: float
@@ -52,7 +52,7 @@ class Outcome:
 
     @property
     def weights(self) -> np.ndarray:
-        return self.path[-1]
+        return self.policy.weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +86,7 @@ class Rehearsal:
         return "\n".join([*spent, *warnings, *costs, verdict])
 
 
-def _try_out(objective: Objective, weights: np.ndarray, name: str) -> tuple[Trajectories, Any]:
+def _try_out(objective: PolicyCost, weights: np.ndarray, name: str) -> tuple[Trajectories, Any]:
     with np.errstate(all="ignore"):
         paths = objective.trajectories(weights)
         costs = objective.costs(paths)
@@ -111,14 +111,14 @@ def run_rehearsal(
     model = AffineModel.fit(data, task.names.states + task.names.actions)
     in_model, display = Metered(model), Metered(model)
     in_plant, measuring = Metered(plant), Metered(plant)
-    training = Objective(in_model, task.policy, task.cost, task.training_starts, settings.horizon)
-    start = task.initial_weights
+    training = PolicyCost(in_model, task.policy, task.cost, task.training_starts, settings.horizon)
+    start = task.policy.weights
     paths = {"initial": start[None]}
     paths["imagined"] = improve(
         training, start, settings, "The imagined rollout", lambda n, total: progress(n, 2 * total)
     )
     paths["simulator"] = improve(
-        replace(training, dynamics=in_plant),
+        replace(training, model=in_plant),
         start,
         settings,
         "The simulator's rollout",
@@ -126,13 +126,13 @@ def run_rehearsal(
     )
     finals = np.array([path[-1] for path in paths.values()])
 
-    practised, _ = _try_out(replace(training, dynamics=display), finals[1:2], "The imagined policy")
+    practised, _ = _try_out(replace(training, model=display), finals[1:2], "The imagined policy")
     diagnostics, checking_steps = diagnose(model, data, practised, task.names)
 
     trial = replace(
-        training, dynamics=measuring, starts=task.development_starts, horizon=task.evaluation_steps
+        training, model=measuring, starts=task.development_starts, horizon=task.evaluation_steps
     )
-    imagined, promised = _try_out(replace(trial, dynamics=display), finals, "The prediction")
+    imagined, promised = _try_out(replace(trial, model=display), finals, "The prediction")
     measured, costs = _try_out(trial, finals, "The evaluation")
     judgement, fresh = judge_chosen_starts(costs[0], costs[1]), None
     if task.fresh_starts is not None:
@@ -141,6 +141,7 @@ def run_rehearsal(
 
     policies = {
         name: Outcome(
+            replace(task.policy, weights=path[-1]),
             path,
             float(promised[index].mean()),
             float(costs[index].mean()),
@@ -207,8 +208,7 @@ def rehearse(
         raise DynaloopError(f"initial_weights has {len(weights)} rows. Give one for each state.")
     task = Task(
         cost,
-        TanhLinear(limit),
-        weights,
+        TanhLinear(limit, weights),
         _shaped("training_starts", training_starts, "starts", states),
         _shaped("development_starts", development_starts, "starts", states),
         None if fresh_starts is None else _shaped("fresh_starts", fresh_starts, "starts", states),

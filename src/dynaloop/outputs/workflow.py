@@ -1,19 +1,25 @@
 """`fit`, `improve` and `verdict` as Python functions."""
 
 import tomllib
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.settings import Settings
 from dynaloop.core.store import PathLike, write_atomically
 from dynaloop.experiments.folders import new_run_folder
 from dynaloop.experiments.logs.recipes import fit_recipe, improve_recipe, verdict_recipe
+from dynaloop.experiments.logs.sources import opened
 from dynaloop.experiments.result import Result
 from dynaloop.experiments.run import run_recipe
 from dynaloop.experiments.store import run_files
 from dynaloop.outputs.drawing import write_report
 from dynaloop.outputs.page import page_for
+
+if TYPE_CHECKING:
+    from dynaloop.control.tune.controller import ControllerPolicy
+    from dynaloop.experiments.logs.fitted import FittedModel
 
 
 class LogResult(Result):
@@ -25,6 +31,39 @@ class LogResult(Result):
         if "goal.toml" not in self.files:
             raise DynaloopError("Only what fit() returns suggests a goal. Ask that for it.")
         return tomllib.loads(self.files["goal.toml"].decode())
+
+    def _require_kind(self, kind: str, what: str) -> None:
+        if self.summary["kind"] != kind:
+            raise DynaloopError(
+                f"Only {kind}() on a continuous plant gives {what}. Ask that for it."
+            )
+
+    @cached_property
+    def model(self) -> "FittedModel":
+        """What `fit` found, to simulate or to learn in."""
+        from dynaloop.experiments.logs.fitted import FittedModel
+
+        self._require_kind("fit", "a model")
+        with opened(self, "model.json", "fit") as stored:
+            return FittedModel.from_document(stored)
+
+    def _policy(self, name: str) -> "ControllerPolicy":
+        from dynaloop.control.tune.controller import Controller, ControllerPolicy
+        from dynaloop.control.tune.goal import Goal
+
+        self._require_kind("improve", "a controller")
+        controller = Controller.checked(self.summary[name]["controller"])
+        return ControllerPolicy(controller, Goal.checked(self.summary["goal"]))
+
+    @property
+    def controller(self) -> "ControllerPolicy":
+        """What `improve` found, as a policy with `predict`."""
+        return self._policy("improved")
+
+    @property
+    def baseline(self) -> "ControllerPolicy":
+        """The goal's baseline, likewise."""
+        return self._policy("baseline")
 
     def save(self, folder: PathLike) -> None:
         """Write the folder that the command would have written, with its report."""

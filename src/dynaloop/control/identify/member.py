@@ -60,6 +60,10 @@ class Member:
     def orders(self) -> np.ndarray:
         return self.packed[1][:, 0]
 
+    @cached_property
+    def longest_delay(self) -> int:
+        return int(max(0, *(channel.system.parts.delays.max() for channel in self.channels)))
+
     @property
     def curved(self) -> bool:
         return any(channel.system.units for channel in self.channels)
@@ -68,6 +72,7 @@ class Member:
         return np.empty((3, self.packed[1].sum(axis=1).max() + len(self.channels)))
 
     def run(self, data: Signals, starts: np.ndarray, biases: np.ndarray) -> np.ndarray:
+        """The readings on each stretch. `starts` is left holding the states at their ends."""
         stretches = data.stretches
         readings = np.empty(((stretches[:, 1] - stretches[:, 0]).sum(), len(self.channels)))
         kernels.simulate_plant(
@@ -75,7 +80,7 @@ class Member:
             data.clips,
             data.inputs,
             stretches,
-            starts.copy(),
+            starts,
             biases,
             self.scratch(),
             readings,

@@ -1,17 +1,20 @@
 """A model fitted to logs: an ensemble, with the names, units and ranges of its signals."""
 
+import math
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from dynaloop.control.identify.channel import Channel
-from dynaloop.control.identify.member import Member, Signals
+from dynaloop.control.identify.member import Member, Rest, Signals
 from dynaloop.control.identify.select import consensus
 from dynaloop.control.identify.system import System
+from dynaloop.core.contracts import Array
 from dynaloop.data.checks import Sensor
 from dynaloop.data.log import Log
+from dynaloop.models.base import BaseModel
 
 
 @dataclass(frozen=True)
@@ -51,8 +54,12 @@ class Scale:
 
 
 @dataclass(frozen=True, eq=False)
-class PlantModel:
-    """Members take the inputs, then the disturbances, and step every `dt` seconds."""
+class PlantModel(BaseModel):
+    """Its actions are the inputs and then the disturbances, and it steps every `dt` seconds.
+
+    A state holds each member's own states and biases, and then the recent actions. An episode
+    starts at rest, and what is observed later corrects the biases.
+    """
 
     dt: float
     inputs: tuple[Signal, ...]
@@ -82,7 +89,103 @@ class PlantModel:
         inputs = np.ascontiguousarray(self.drives.standard(log.inputs))
         return Signals(inputs, self.readings.standard(log.outputs), stretches, self.clips)
 
-    def simulate(self, log: Log, warmup: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    @cached_property
+    def resolution(self) -> np.ndarray:
+        return np.array([sensor.resolution for sensor in self.sensors])
+
+    @cached_property
+    def _noise_variance(self) -> np.ndarray:
+        shown = [[channel.noise for channel in member.channels] for member in self.members]
+        return np.min(shown, axis=0) * self.readings.spread**2
+
+    @cached_property
+    def reading_noise(self) -> np.ndarray:
+        return np.sqrt(np.maximum(self._noise_variance, self.resolution**2 / 12))
+
+    @cached_property
+    def white_noise(self) -> np.ndarray:
+        """What the log showed, less what rounding to the sensor's resolution will add."""
+        unrounded = self._noise_variance - self.resolution**2 / 12
+        return np.sqrt(np.maximum(unrounded, (0.15 * self.resolution) ** 2))
+
+    def equilibria(self, outputs: np.ndarray, disturbances: np.ndarray) -> list[Rest]:
+        """Each member's, at these outputs. NaN leaves one free."""
+        drives = np.concatenate([np.full(len(self.inputs), np.nan), disturbances])
+        standard = self.readings.standard(outputs), self.drives.standard(drives)
+        return [member.rest(*standard) for member in self.members]
+
+    def holding_inputs(self, rests: list[Rest]) -> np.ndarray:
+        """The inputs that hold the plant there, as the members' median."""
+        drives = np.median([rest.inputs for rest in rests], axis=0)
+        return self.drives.physical(drives)[: len(self.inputs)]
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        return len(self.outputs), len(self.drives.mean)
+
+    @property
+    def starts(self) -> np.ndarray:
+        return np.array([[signal.first for signal in self.outputs]])
+
+    def starting_in(self, disturbances: np.ndarray) -> Self:
+        """The same model, whose episodes start at rest under these disturbances."""
+        pairs = zip(self.disturbances, disturbances.tolist(), strict=True)
+        return replace(self, disturbances=tuple(replace(s, first=value) for s, value in pairs))
+
+    def member(self, rng: np.random.Generator) -> Self:
+        return replace(self, members=(self.members[rng.integers(len(self.members))],))
+
+    def _parts(self, state: np.ndarray) -> list[list[np.ndarray]]:
+        """For each member, views of its states, its biases and its recent actions."""
+        outputs, drives = self.sizes
+        shapes = [
+            shape
+            for each in self.members
+            for shape in (
+                (outputs, each.orders.max()),
+                (outputs,),
+                (each.longest_delay + 2, drives),
+            )
+        ]
+        parts = np.split(state, np.cumsum([math.prod(shape) for shape in shapes[:-1]]), axis=1)
+        views = [
+            part.reshape(len(state), *shape) for part, shape in zip(parts, shapes, strict=True)
+        ]
+        return [views[first : first + 3] for first in range(0, len(views), 3)]
+
+    def observe(self, state: Array | None, action: Array | None, observation: Array) -> Array:
+        if state is None:
+            first = np.array([signal.first for signal in self.disturbances])
+            state = np.array([self._at_rest(self.equilibria(row, first)) for row in observation])
+        else:
+            state = self.step(state, action)[0]
+        for states, biases, _ in self._parts(state):
+            biases[:] = self.readings.standard(observation) - states[..., 0]
+        return state
+
+    def _at_rest(self, rests: list[Rest]) -> np.ndarray:
+        parts = [
+            (rest.states, np.zeros(len(self.outputs)), np.tile(rest.inputs, each.longest_delay + 2))
+            for each, rest in zip(self.members, rests, strict=True)
+        ]
+        return np.concatenate([part for own in parts for part in own], axis=None)
+
+    def step(self, state: Array, action: Array, noise: Array = 0.0) -> tuple[Array, Array]:
+        state, readings = np.array(state, float), []
+        for member, (states, biases, recent) in zip(self.members, self._parts(state), strict=True):
+            recent[:, :-1], recent[:, -1] = recent[:, 1:], self.drives.standard(action)
+            ends = recent.shape[1] * np.arange(1, len(state) + 1)[:, None]
+            stretches = ends - np.array([1, 0, recent.shape[1], 0])  # the newest row of each
+            inputs = np.concatenate(recent)
+            following = states.copy()
+            member.run(
+                Signals(inputs, np.empty(0), stretches, self.clips), following, biases.copy()
+            )
+            states[:] = following
+            readings.append((following[..., 0] + biases).clip(*self.clips.T))
+        return state, self.readings.physical(consensus(readings)) + noise * self.reading_noise
+
+    def free_run(self, log: Log, warmup: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The members' consensus, lowest and highest, from the inputs and the warm-up alone."""
         data = self.signals(log)
         runs = [member.free_run(data, warmup) for member in self.members]

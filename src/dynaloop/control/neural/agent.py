@@ -18,6 +18,7 @@ from dynaloop.control.neural.learning_round import batches_seeds
 from dynaloop.control.neural.settings import NeuralSettings
 from dynaloop.control.neural.spaces import Actions, Observations
 from dynaloop.control.neural.state import KnownFunction
+from dynaloop.control.rollout import imagined_return
 from dynaloop.core import store
 from dynaloop.core.agent import Arrays, BaseAgent
 from dynaloop.core.budget import Budget
@@ -292,7 +293,9 @@ class NeuralDyna(BaseAgent):
         known = self.learner.newest_knowledge()
         if known is None or self.learner.missing or steps > MAX_IMAGINED_STEPS:
             return None
-        return self.model.mean_return(
+        return imagined_return(
+            model := self.model,
+            model.objective,
             lambda rows: self._predictor.choose(known.policy, rows, None, ()),
             np.array([self.learner.observations.flat(start) for start in starts]),
             steps,

@@ -1,15 +1,18 @@
 """A controller in engineering units. A PID is the case with one reading for each input."""
 
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field, model_validator
 
 from dynaloop.control.tune import kernels
+from dynaloop.control.tune.goal import Goal
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.settings import Settings
+from dynaloop.data.transitions import observation_rows
 
 Numbers = tuple[float, ...]
 
@@ -92,6 +95,11 @@ class Controller(Settings):
     def tracked(self) -> list[int]:
         return [index for index, each in enumerate(self.readings) if each.has_set_point]
 
+    def wiring(self, goal: Goal) -> np.ndarray:
+        """Where its readings are among the goal's outputs and disturbances."""
+        names = [*goal.outputs, *goal.disturbances]
+        return np.array([names.index(reading.name) for reading in self.readings])
+
     def new_memory(self) -> np.ndarray:
         memory = np.zeros((6, max(len(self.readings), len(self.actuators))))
         memory[kernels.APPLIED, : len(self.actuators)] = self.law[1][kernels.INITIAL]
@@ -125,3 +133,35 @@ class Controller(Settings):
         smoothing = taps[kernels.SMOOTHING]
         filtered = smoothing / (smoothing + (1 - smoothing) * change)
         return (gains[kernels.P] + gains[kernels.I] / change + gains[kernels.D] * change) * filtered
+
+
+@dataclass(frozen=True)
+class ControllerPolicy:
+    """A controller as a `Policy`. Its state holds the filters and integrals.
+
+    An observation begins with the goal's outputs, its disturbances and its set points.
+    """
+
+    controller: Controller
+    goal: Goal
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        controller, size = self.controller, self.goal.observed
+        rows, fresh = observation_rows(observation, size, or_more=True), controller.new_memory()
+        memory = np.tile(fresh, (len(rows), 1, 1)) if state is None else np.array(state, float)
+        if memory.shape != (len(rows), *fresh.shape):
+            raise DynaloopError("That state does not fit. Pass what the last predict() gave.")
+        if episode_start is not None:
+            memory[np.broadcast_to(episode_start, len(rows)).astype(bool)] = fresh
+        readings = np.ascontiguousarray(rows[:, controller.wiring(self.goal)])
+        targets = controller.targets(rows[:, size - len(controller.tracked) : size])
+        applied = np.empty((len(rows), 1, len(controller.actuators)))
+        for own, read, wanted, out in zip(memory, readings, targets, applied, strict=True):
+            kernels.replay(controller.law, own, read[None], wanted[None], out)
+        return applied[:, 0] if np.ndim(observation) > 1 else applied[0, 0], memory

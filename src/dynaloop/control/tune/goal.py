@@ -127,23 +127,46 @@ class Goal(Settings):
         schedules = [wish.set_points for wish in self.outputs.values() if wish.set_points]
         return np.column_stack([values_at(schedule, times) for schedule in schedules])
 
-    def cost(self, readings: np.ndarray, inputs: np.ndarray, dt: float) -> np.ndarray:
-        """Of runs with the axes (..., step, signal), imagined or measured alike."""
-        times = np.arange(readings.shape[-2]) * dt
-        total = np.zeros(readings.shape[:-2])
+    def disturbance_values(self, times: np.ndarray) -> np.ndarray:
+        values = [values_at(wish.values, times) for wish in self.disturbances.values()]
+        return np.array(values).reshape(-1, len(times)).T
+
+    @property
+    def start(self) -> np.ndarray:
+        return np.array([wish.start for wish in self.outputs.values()], dtype=float)
+
+    @property
+    def input_limits(self) -> np.ndarray:
+        return np.array([(wish.min, wish.max) for wish in self.inputs.values()]).T
+
+    @property
+    def observed(self) -> int:
+        """How many outputs, disturbances and set points there are."""
+        return len(self.outputs) + len(self.disturbances) + len(self.tracked)
+
+    def beyond_limits(self, readings: np.ndarray) -> np.ndarray:
+        low, high = np.array([wish.limits for wish in self.outputs.values()]).T
+        outputs = readings[..., : len(low)]
+        return np.abs(outputs - outputs.clip(low, high))
+
+    def step_costs(self, readings: np.ndarray, inputs: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """The cost of each step, apart from travel."""
+        total = np.abs(inputs) @ [wish.effort_price for wish in self.inputs.values()]
         for index, wish in enumerate(self.outputs.values()):
             read = readings[..., index]
             if wish.set_points:
-                total += np.mean(
-                    ((read - values_at(wish.set_points, times)) / wish.tolerance) ** 2, -1
-                )
+                total += ((read - values_at(wish.set_points, times)) / wish.tolerance) ** 2
             if wish.min is not None or wish.max is not None:
-                beyond = (read - read.clip(*wish.limits)) / wish.tolerance
-                total += LIMIT_PRICE * np.mean(beyond**2, axis=-1)
-        effort, moves = np.array([(w.effort_price, w.travel_price) for w in self.inputs.values()]).T
-        return (
-            total + np.abs(inputs).mean(axis=-2) @ effort + travel(inputs) @ moves / self.duration
-        )
+                total += LIMIT_PRICE * ((read - read.clip(*wish.limits)) / wish.tolerance) ** 2
+        return total
+
+    def travel_cost(self, moved: np.ndarray) -> np.ndarray:
+        return moved @ [wish.travel_price for wish in self.inputs.values()] / self.duration
+
+    def cost(self, readings: np.ndarray, inputs: np.ndarray, dt: float) -> np.ndarray:
+        """Of runs with the axes (..., step, signal), imagined or measured alike."""
+        each = self.step_costs(readings, inputs, np.arange(readings.shape[-2]) * dt)
+        return each.mean(axis=-1) + self.travel_cost(travel(inputs))
 
 
 def travel(inputs: np.ndarray) -> np.ndarray:

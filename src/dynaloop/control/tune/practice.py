@@ -9,7 +9,7 @@ from dynaloop.control.identify.member import Rest
 from dynaloop.control.identify.model import PlantModel
 from dynaloop.control.tune import kernels
 from dynaloop.control.tune.controller import Controller
-from dynaloop.control.tune.goal import Goal, travel, values_at
+from dynaloop.control.tune.goal import Goal, travel
 from dynaloop.control.tune.margins import Linearised, Margins
 
 LOAD = 0.05  # of each input's range
@@ -56,12 +56,11 @@ class Practice:
         times = np.arange(self.steps + self.settling).clip(0, self.steps - 1) * model.dt
         self.set_points = goal.set_points(times)
         self.tracked = [list(goal.outputs).index(name) for name in goal.tracked]
-        schedules = [values_at(wish.values, times) for wish in goal.disturbances.values()]
-        self.disturbances = np.array(schedules).reshape(-1, len(times)).T
-        self.low, self.high = np.array([(wish.min, wish.max) for wish in goal.inputs.values()]).T
+        self.disturbances = goal.disturbance_values(times)
+        self.low, self.high = goal.input_limits
 
-        self.starts = self.rests(np.array([w.start for w in goal.outputs.values()], dtype=float), 0)
-        self.initial = self.holding_inputs(self.starts).clip(self.low, self.high)
+        self.starts = model.equilibria(goal.start, self.disturbances[0])
+        self.initial = model.holding_inputs(self.starts).clip(self.low, self.high)
         conditions = np.hstack([self.set_points, self.disturbances])
         rows = np.unique(conditions, axis=0, return_index=True)[1]
         rows = np.unique(
@@ -80,47 +79,27 @@ class Practice:
         self.linearised = Linearised(model, points, len(times))
 
         # The load pushes each input towards the middle of its range, so that it can be rejected.
-        upper = self.holding_inputs(self._at_set_points(-1)) > (self.low + self.high) / 2
+        upper = model.holding_inputs(self._at_set_points(-1)) > (self.low + self.high) / 2
         loads = np.zeros((len(times), len(self.low)))
         loads[self.steps :] = np.where(upper, LOAD, -LOAD) * (self.high - self.low)
         self.drives = model.drives.standard(
             np.hstack([loads + model.drives.mean[: len(upper)], self.disturbances])
         )
-        self.resolution = np.array([sensor.resolution for sensor in model.sensors])
         self.redraw_noise(rng)
 
     def redraw_noise(self, rng: np.random.Generator) -> None:
-        """What the log showed, less what rounding to the sensor's resolution will add."""
-        members = self.model.members
-        shown = np.min([[channel.noise for channel in each.channels] for each in members], axis=0)
-        shown *= self.model.readings.spread**2
-        self.noise_size = np.sqrt(np.maximum(shown, self.resolution**2 / 12))
-        white = np.sqrt(np.maximum(shown - self.resolution**2 / 12, (0.15 * self.resolution) ** 2))
-        self.noise = white * rng.normal(size=(len(members), len(self.set_points), len(white)))
-
-    def rests(self, outputs: np.ndarray, row: int) -> list[Rest]:
-        drives = np.concatenate([np.full(len(self.low), np.nan), self.disturbances[row]])
-        standard = self.model.readings.standard(outputs), self.model.drives.standard(drives)
-        return [member.rest(*standard) for member in self.model.members]
+        shape = len(self.model.members), len(self.set_points), len(self.model.outputs)
+        self.noise = self.model.white_noise * rng.normal(size=shape)
 
     def _at_set_points(self, row: int) -> list[Rest]:
         outputs = np.full(len(self.model.outputs), np.nan)
         outputs[self.tracked] = self.set_points[row]
-        return self.rests(outputs, row)
-
-    def holding_inputs(self, rests: list[Rest]) -> np.ndarray:
-        """The inputs that hold the plant there, as the members' median."""
-        drives = np.median([rest.inputs for rest in rests], axis=0)
-        return self.model.drives.physical(drives)[: len(self.low)]
-
-    def _wiring(self, controller: Controller) -> np.ndarray:
-        names = [*self.goal.outputs, *self.goal.disturbances]
-        return np.array([names.index(reading.name) for reading in controller.readings])
+        return self.model.equilibria(outputs, self.disturbances[row])
 
     def margins(self, controller: Controller) -> Margins:
         z, outputs = self.linearised.z, len(self.model.outputs)
         feedback = np.zeros((len(z), len(self.low), outputs + self.disturbances.shape[1]), complex)
-        feedback[..., self._wiring(controller)] = controller.response(z)
+        feedback[..., controller.wiring(self.goal)] = controller.response(z)
         with np.errstate(all="ignore"):
             return self.linearised.margins(feedback[..., :outputs])
 
@@ -137,12 +116,12 @@ class Practice:
             kernels.closed_loop(
                 controller.law,
                 controller.new_memory(),
-                self._wiring(controller),
+                controller.wiring(self.goal),
                 targets,
                 member.packed,
                 start.states.copy(),
                 member.scratch(),
-                (np.zeros(outputs), model.clips, self.noise[index], self.resolution),
+                (np.zeros(outputs), model.clips, self.noise[index], model.resolution),
                 scale,
                 np.vstack([start.inputs, self.drives]),
                 signals[index],
@@ -155,15 +134,11 @@ class Practice:
         whole = self._run(controller)
         runs = Runs(*(part[:, : self.steps] for part in whole))
         settled = whole.readings[:, -(self.settling // 5) :, self.tracked].mean(axis=1)
-        low, high = np.array([wish.limits for wish in self.goal.outputs.values()]).T
-        beyond = np.maximum(
-            low - runs.readings.min(axis=(0, 1)), runs.readings.max(axis=(0, 1)) - high
-        )
         return Imagined(
             self.goal.cost(*runs, self.model.dt),
             travel(runs.inputs).mean(axis=0),
             np.abs(settled - self.set_points[-1]).max(axis=0),
-            beyond.clip(0),
+            self.goal.beyond_limits(runs.readings).max(axis=(0, 1)),
             runs,
         )
 
@@ -171,4 +146,5 @@ class Practice:
     def offsets_allowed(self) -> np.ndarray:
         """A tenth of the tolerance, and what noise alone leaves in a mean."""
         tolerances = np.array([self.goal.outputs[name].tolerance for name in self.goal.tracked])
-        return 0.1 * tolerances + 3 * self.noise_size[self.tracked] / np.sqrt(self.settling // 5)
+        noise = self.model.reading_noise[self.tracked]
+        return 0.1 * tolerances + 3 * noise / np.sqrt(self.settling // 5)

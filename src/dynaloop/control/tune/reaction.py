@@ -1,12 +1,13 @@
 """Reaction curves, and the rule-of-thumb PI that follows from one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from dynaloop.control.identify.model import PlantModel
 from dynaloop.control.identify.select import consensus
-from dynaloop.control.tune.goal import Pid
+from dynaloop.control.tune.goal import Goal, Pid
 
 MAX_STEPS = 5000
 
@@ -67,8 +68,12 @@ class Reaction:
         return Pid(kp=kp, ki=kp / min(self.lag, 8 * self.design_delay))
 
 
-def reactions(model: PlantModel, steps: int) -> tuple[list[list[Reaction]], np.ndarray]:
-    """For each drive and output, with the responses that they were read from."""
+Reactions = Sequence[Sequence[Reaction]]
+"""For each input or disturbance, and then each output."""
+
+
+def reactions(model: PlantModel, steps: int) -> tuple[Reactions, np.ndarray]:
+    """With the responses that they were read from."""
     responses = model.step_responses(min(steps, MAX_STEPS))
     found = [
         [
@@ -80,7 +85,20 @@ def reactions(model: PlantModel, steps: int) -> tuple[list[list[Reaction]], np.n
     return found, responses
 
 
-def pair_up(model: PlantModel, found: list[list[Reaction]], outputs: list[int]) -> dict[int, int]:
+def loop_reactions(goal: Goal, found: Reactions) -> dict[str, Reaction]:
+    """By input, that of the output which it controls."""
+    return {
+        name: found[index][list(goal.outputs).index(wish.controls)]
+        for index, (name, wish) in enumerate(goal.inputs.items())
+        if wish.controls
+    }
+
+
+def response_time(goal: Goal, found: Reactions) -> float:
+    return max(each.seconds for each in loop_reactions(goal, found).values())
+
+
+def pair_up(model: PlantModel, found: Reactions, outputs: list[int]) -> dict[int, int]:
     """An output for each input while they last, taking the strongest and quickest effects first."""
     strengths = {
         (drive, output): abs(found[drive][output].gain)

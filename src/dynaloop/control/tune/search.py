@@ -9,7 +9,7 @@ from dynaloop.control.tune.controller import Actuator, Controller, Reading
 from dynaloop.control.tune.goal import Pid
 from dynaloop.control.tune.margins import Margins
 from dynaloop.control.tune.practice import Imagined, Practice
-from dynaloop.control.tune.reaction import Reaction
+from dynaloop.control.tune.reaction import Reactions, loop_reactions
 from dynaloop.core.contracts import Progress
 
 # The plant is not exactly any member, so the search keeps something in hand.
@@ -133,18 +133,14 @@ def evolve(
 
 def tune(
     practice: Practice,
-    found: list[list[Reaction]],
+    found: Reactions,
     travel_allowed: np.ndarray,
     rng: np.random.Generator,
     progress: Progress,
 ) -> Controller:
     """The best PID, and from it the best linear feedback if the goal asks for that."""
     goal, objective = practice.goal, partial(score, practice, travel_allowed)
-    loops = {
-        name: found[index][list(goal.outputs).index(wish.controls)]
-        for index, (name, wish) in enumerate(goal.inputs.items())
-        if wish.controls
-    }
+    loops = loop_reactions(goal, found)
 
     def as_pid(logs: np.ndarray) -> Controller:
         """From logarithms of the gain, and of the integral, derivative and filter times."""

@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from dynaloop.control.cost import Objective, QuadraticCost
+from dynaloop.control.cost import QuadraticCost
 from dynaloop.control.diagnostics import Names
-from dynaloop.control.improve import Descent
+from dynaloop.control.improve import Descent, PolicyCost
 from dynaloop.control.policy import TanhLinear
 from dynaloop.control.rollout import Metered, Trajectories, collect
 from dynaloop.core.budget import Budget
@@ -106,8 +106,7 @@ def task_of(recipe: Recipe) -> Task:
     effort = recipe.effort_weight / recipe.force_limit**2
     return Task(
         QuadraticCost([recipe.position_weight, recipe.velocity_weight], [effort]),
-        TanhLinear(recipe.force_limit),
-        np.array(recipe.initial_weights)[:, None],
+        TanhLinear(recipe.force_limit, np.array(recipe.initial_weights)[:, None]),
         np.array(recipe.training_starts),
         np.array(recipe.development_starts),
         fresh,
@@ -145,7 +144,7 @@ def summarise(rehearsal: Rehearsal) -> dict[str, Any]:
     }
 
 
-def _costs(objective: Objective, weights: np.ndarray) -> list[float | None]:
+def _costs(objective: PolicyCost, weights: np.ndarray) -> list[float | None]:
     """For display, so a diverged rollout is a gap and not an error."""
     batches = -(-len(weights) * len(objective.starts) * objective.horizon // MAX_BATCH_STEPS)
     parts = np.array_split(weights.reshape(-1, 2, 1), min(batches, len(weights)))
@@ -159,7 +158,7 @@ def _landscape(recipe: Recipe, rehearsal: Rehearsal) -> dict[str, Any]:
     task = task_of(recipe)
     meters = {"imagined": Metered(rehearsal.model), "true": Metered(recipe.plant)}
     objectives = {
-        world: Objective(meter, task.policy, task.cost, task.training_starts, recipe.horizon)
+        world: PolicyCost(meter, task.policy, task.cost, task.training_starts, recipe.horizon)
         for world, meter in meters.items()
     }
     curves = {}

@@ -139,7 +139,7 @@ def _test(
     ]
     log = read.with_inputs(moved).on_grid(model.dt)
     _require_rows(log, warmup, 1)
-    simulated, low, high = model.simulate(log, warmup)
+    simulated, low, high = model.free_run(log, warmup)
     scored = np.concatenate([np.arange(length) >= warmup for length in log.lengths])
     curves = _curves(log, slice(None), simulated=simulated, low=low, high=high)
     return (log.outputs - simulated)[scored], notes, curves

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dynaloop.control.diagnostics import coverage
-from dynaloop.control.identify.model import PlantModel
 from dynaloop.control.identify.select import consensus
 from dynaloop.control.tune.controller import Controller
 from dynaloop.control.tune.goal import Goal
 from dynaloop.control.tune.margins import Margins
 from dynaloop.control.tune.practice import Imagined, Practice
-from dynaloop.control.tune.reaction import Reaction
+from dynaloop.control.tune.reaction import response_time
 from dynaloop.control.tune.search import margin_shortfall, pid_controller, tune
 from dynaloop.core.budget import Budget
 from dynaloop.core.contracts import Progress
@@ -21,6 +20,7 @@ from dynaloop.core.seeds import derive_seed
 from dynaloop.core.settings import Seed, Settings
 from dynaloop.evaluate.verdict import verdict
 from dynaloop.experiments.logs.curves import thinned
+from dynaloop.experiments.logs.fitted import FittedModel
 from dynaloop.experiments.logs.goal_file import GoalFile
 from dynaloop.experiments.logs.goals import check_reach, read_goal
 from dynaloop.experiments.logs.sources import Source, document, name_of, opened
@@ -42,8 +42,7 @@ class Recipe(Settings):
 class Brief(NamedTuple):
     """`carried` passes from the model's file to the policy's."""
 
-    model: PlantModel
-    reactions: list[list[Reaction]]
+    model: FittedModel
     file: GoalFile
     goal: Goal
     problems: list[str]
@@ -77,7 +76,7 @@ def _figures(
     goal, model = practice.goal, practice.model
     runs = np.concatenate(imagined.runs, axis=-1)
     # Noise alone takes a reading past the edge of the data, which is no extrapolation.
-    slack = np.append(3 * practice.noise_size, np.zeros(len(model.inputs)))
+    slack = np.append(3 * model.reading_noise, np.zeros(len(model.inputs)))
     covered = [
         coverage(each.name, np.array([each.low - room, each.high + room]), runs[..., index])
         for index, (each, room) in enumerate(zip(model.outputs + model.inputs, slack, strict=True))
@@ -139,8 +138,7 @@ def _curves(imagined: Imagined) -> dict[str, Any]:
 def check(recipe: Recipe) -> Brief:
     """Read the model and the goal, and refuse what does not fit together."""
     with opened(recipe.model, "model.json", "fit") as stored:
-        model, fitted = PlantModel.from_dict(stored["model"]), stored["summary"]
-        found = [[Reaction(**each) for each in row.values()] for row in fitted["effects"].values()]
+        model, fitted = FittedModel.from_document(stored), stored["summary"]
         carried = {
             "layout": stored["layout"],
             "units": stored["units"],
@@ -153,16 +151,12 @@ def check(recipe: Recipe) -> Brief:
             "To go on regardless, give --anyway."
         )
     file = GoalFile(recipe.goal)
-    return Brief(model, found, file, read_goal(file, model, found), problems, real, carried)
+    return Brief(model, file, read_goal(file, model, model.reactions), problems, real, carried)
 
 
 def run(recipe: Recipe, progress: Progress) -> Result:
-    model, found, file, goal, problems, real, carried = check(recipe)
-    settling = SETTLING * max(
-        found[index][list(goal.outputs).index(wish.controls)].seconds
-        for index, wish in enumerate(goal.inputs.values())
-        if wish.controls
-    )
+    model, file, goal, problems, real, carried = check(recipe)
+    settling = SETTLING * response_time(goal, model.reactions)
     rng = np.random.default_rng(derive_seed(recipe.seed, "improve"))
     practice = Practice(model, goal, settling, rng)
     check_reach(file, practice)
@@ -172,7 +166,10 @@ def run(recipe: Recipe, progress: Progress) -> Result:
     allowed = np.where(
         (moved > 0) & practice.margins(baseline).stable, goal.max_travel * moved, np.inf
     )
-    controllers = {"baseline": baseline, "improved": tune(practice, found, allowed, rng, progress)}
+    controllers = {
+        "baseline": baseline,
+        "improved": tune(practice, model.reactions, allowed, rng, progress),
+    }
     margins = {name: practice.margins(each) for name, each in controllers.items()}
     if margin_shortfall(margins["improved"], goal.phase_margin, goal.gain_margin):
         raise file.error(

@@ -67,9 +67,7 @@ def _trial(episode: Episode, goal: Goal, dt: float) -> Trial:
 
 def _mismatch(trial: Trial, controller: Controller, goal: Goal) -> float:
     """How far the logged inputs are from what this controller does with the logged readings."""
-    names = [*goal.outputs, *goal.disturbances]
-    wiring = [names.index(reading.name) for reading in controller.readings]
-    readings = np.hstack([trial.readings, trial.disturbances])[:, wiring]
+    readings = np.hstack([trial.readings, trial.disturbances])[:, controller.wiring(goal)]
     replayed = controller.replay(
         readings, goal.set_points(np.arange(len(readings)) * controller.dt)
     )

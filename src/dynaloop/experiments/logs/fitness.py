@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dynaloop.control.identify.model import PlantModel
-from dynaloop.control.tune.reaction import Reaction, pair_up
+from dynaloop.control.tune.reaction import Reactions, pair_up
 
 MAX_UNEXPLAINED = 0.35  # of an output's standard deviation
 MIN_AGREEMENT = 0.9
@@ -32,9 +32,7 @@ def simulation_problems(model: PlantModel, errors: np.ndarray, where: str) -> li
     ]
 
 
-def sign_problems(
-    model: PlantModel, found: list[list[Reaction]], feedback: np.ndarray
-) -> list[str]:
+def sign_problems(model: PlantModel, found: Reactions, feedback: np.ndarray) -> list[str]:
     problems = []
     for drive, output in pair_up(model, found, list(range(len(model.outputs)))).items():
         reaction, pushed, read = found[drive][output], model.inputs[drive], model.outputs[output]

@@ -7,7 +7,7 @@ import numpy as np
 from dynaloop.control.identify.model import PlantModel
 from dynaloop.control.tune.goal import DisturbanceGoal, Goal, InputGoal, OutputGoal, Pid
 from dynaloop.control.tune.practice import Practice
-from dynaloop.control.tune.reaction import Reaction, pair_up
+from dynaloop.control.tune.reaction import Reaction, Reactions, pair_up
 from dynaloop.core.errors import unknown
 from dynaloop.experiments.logs.goal_file import GoalFile, quoted
 
@@ -83,7 +83,7 @@ def _levels(model: PlantModel, drive: int, output: int, reaction: Reaction) -> l
     return [round(level, digits) for level in levels.tolist()]
 
 
-def goal_template(model: PlantModel, found: list[list[Reaction]]) -> str:
+def goal_template(model: PlantModel, found: Reactions) -> str:
     pairs = pair_up(model, found, list(range(len(model.outputs))))
     slowest = max(found[drive][output].seconds for drive, output in pairs.items())
     hold = float(f"{np.clip(3 * slowest, 20 * model.dt, MAX_STEPS / 4 * model.dt):.2g}")
@@ -116,7 +116,7 @@ def goal_template(model: PlantModel, found: list[list[Reaction]]) -> str:
     return "".join(parts)
 
 
-def _with_loops(file: GoalFile, goal: Goal, model: PlantModel, found: list[list[Reaction]]) -> Goal:
+def _with_loops(file: GoalFile, goal: Goal, model: PlantModel, found: Reactions) -> Goal:
     """Check which input controls which output, and pair them up if the goal does not."""
     inputs, tracked = dict(goal.inputs), goal.tracked
     if not tracked:
@@ -144,7 +144,7 @@ def _with_loops(file: GoalFile, goal: Goal, model: PlantModel, found: list[list[
     return goal.model_copy(update={"inputs": inputs})
 
 
-def read_goal(file: GoalFile, model: PlantModel, found: list[list[Reaction]]) -> Goal:
+def read_goal(file: GoalFile, model: PlantModel, found: Reactions) -> Goal:
     """The goal with every signal listed, in the model's order."""
     outputs = file.tables("outputs", OutputGoal, [each.name for each in model.outputs])
     names = [each.name for each in model.inputs]
@@ -193,7 +193,7 @@ def check_reach(file: GoalFile, practice: Practice) -> None:
     """Refuse set points that no input within its limits can hold."""
     goal, room = practice.goal, REACH * (practice.high - practice.low)
     for row, rests in practice.operating_points.items():
-        needed = practice.holding_inputs(rests)
+        needed = practice.model.holding_inputs(rests)
         for index, (name, wish) in enumerate(goal.inputs.items()):
             if (
                 wish.controls

@@ -1,0 +1,1 @@
+"""Models of a continuous world, and what works with any of them."""
