@@ -7,8 +7,8 @@ import time
 from statistics import median
 
 from dynaloop.core.store import to_json
-from dynaloop.experiments.kinds.cart import Recipe, rehearse_on_cart
-from dynaloop.experiments.run import run_recipe
+from dynaloop.runs.run import run_recipe
+from dynaloop.workflows.cart.cart import Recipe, rehearse_on_cart
 
 
 def milliseconds(work, *arguments, **keywords):

@@ -4,10 +4,10 @@ import sys
 from pathlib import Path
 
 from dynaloop.cli.terminal import print_page
-from dynaloop.experiments.recipe import load_recipe
-from dynaloop.experiments.run import run_recipe
-from dynaloop.outputs.page import page_for
-from dynaloop.outputs.report import plot_image
+from dynaloop.report.html import plot_image
+from dynaloop.report.page import page_for
+from dynaloop.runs.recipe import load_recipe
+from dynaloop.runs.run import run_recipe
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
 PRESETS = {

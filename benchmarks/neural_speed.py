@@ -11,7 +11,7 @@ import gymnasium as gym
 import jax
 
 import dynaloop as dl
-from dynaloop.control.neural.learner import learn_round
+from dynaloop.neural.learner import learn_round
 
 
 def seconds_per_round(name, seeds, steps):

@@ -8,8 +8,8 @@ import sys
 import gymnasium as gym
 import numpy as np
 
-from dynaloop.experiments.recipe import build_recipe
-from dynaloop.experiments.run import run_recipe
+from dynaloop.runs.recipe import build_recipe
+from dynaloop.runs.run import run_recipe
 
 # For each world: two draws of a reward after so many steps of its life, and their true mean.
 WORLDS = {

@@ -19,7 +19,7 @@ from pathlib import Path
 import psutil
 from crashes import contents, fill_the_disk, finish, open_every_save, start
 
-from dynaloop.experiments.store import read_run
+from dynaloop.runs.store import read_run
 
 # Short cells, and long ones that write checkpoints.
 SWEEP = (

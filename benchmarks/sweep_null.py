@@ -11,10 +11,10 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 
-from dynaloop.experiments.studies import running
-from dynaloop.experiments.studies.compare import Question, run_comparison
-from dynaloop.experiments.studies.sweep import Machines
-from dynaloop.outputs.studies import sweep_in_folder
+from dynaloop.api.studies import sweep_in_folder
+from dynaloop.runs.studies import running
+from dynaloop.runs.studies.compare import Question, run_comparison
+from dynaloop.runs.studies.sweep import Machines
 
 
 class Lottery(gym.Env):

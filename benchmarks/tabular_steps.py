@@ -14,7 +14,7 @@ from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 
 import dynaloop as dl
 from dynaloop.core.table_env import TableEnv
-from dynaloop.evaluate.exact import Yardstick
+from dynaloop.evaluation.exact import ExactEvaluator
 from dynaloop.worlds.maze import DynaMaze
 
 SEEDS = range(2000, 2050)
@@ -25,15 +25,15 @@ class World:
     def __init__(self, name, from_random=True, **arguments):
         env = gym.make(name, **arguments)
         self.mdp, self.limit = dl.known_model(env), env.spec.max_episode_steps
-        self.yardstick = Yardstick(self.mdp, 0.99)
-        best = self.yardstick.optimal
-        self.good = best - 0.05 * abs(best - self.yardstick.random_value() * from_random)
+        self.exact_evaluator = ExactEvaluator(self.mdp, 0.99)
+        best = self.exact_evaluator.optimal
+        self.good = best - 0.05 * abs(best - self.exact_evaluator.random_value() * from_random)
 
     def env(self):
         return gym.wrappers.TimeLimit(TableEnv(self.mdp), self.limit or 2**60)
 
     def is_good(self, agent):
-        return self.yardstick.value(agent.greedy_policy()) >= self.good
+        return self.exact_evaluator.value(agent.greedy_policy()) >= self.good
 
     def steps_until_good(self, agent, first, most):
         """Checked at `first`, then each time the steps have grown by 5%."""

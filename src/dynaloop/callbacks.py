@@ -9,13 +9,13 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from dynaloop.core.callbacks import BaseCallback, CallbackList, as_callback, stops
+from dynaloop.agents.callbacks import BaseCallback, CallbackList, as_callback, stops
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.seeds import derive_seed
 from dynaloop.core.settings import whole_number
 from dynaloop.core.signals import require_single_env
 from dynaloop.core.store import PathLike, write_atomically
-from dynaloop.evaluate.measure import Evaluation, Player, require_same_spaces
+from dynaloop.evaluation.measure import Evaluation, Player, require_same_spaces
 
 __all__ = [
     "BaseCallback",

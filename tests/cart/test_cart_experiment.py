@@ -9,12 +9,12 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from dynaloop import DynaloopError
-from dynaloop.control.model import AffineModel
 from dynaloop.core.store import to_json
-from dynaloop.experiments import rehearsal
-from dynaloop.experiments.recipe import load_recipe
-from dynaloop.experiments.run import run_recipe
-from dynaloop.outputs.report import report_html
+from dynaloop.models.affine import AffineModel
+from dynaloop.report.html import report_html
+from dynaloop.runs.recipe import load_recipe
+from dynaloop.runs.run import run_recipe
+from dynaloop.workflows.cart import rehearsal
 from dynaloop.worlds.cart import Cart
 
 # From an independent implementation: horizon, drag, collection, resolution; the imagined and the

@@ -4,11 +4,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dynaloop as dl
-from dynaloop.control.improve import PolicyCost, central_differences, exact_gradient
-from dynaloop.control.model import AffineModel
-from dynaloop.control.policy import TanhLinear
-from dynaloop.control.rollout import Metered
-from dynaloop.evaluate.paired import judge_chosen_starts
+from dynaloop.evaluation.paired import judge_chosen_starts
+from dynaloop.models.affine import AffineModel
+from dynaloop.models.rollout import Metered
+from dynaloop.planning.policy_search import PolicyCost, central_differences, exact_gradient
+from dynaloop.planning.tanh_linear import TanhLinear
 from dynaloop.worlds.cart import Cart
 
 

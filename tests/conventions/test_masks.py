@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from masked_envs import CASES, QUICK, Rules, masked_agent, own_loop
 
 import dynaloop as dl
+from dynaloop.agents.masks import ActionMasks
 from dynaloop.callbacks import EvalCallback
-from dynaloop.core.masks import ActionMasks
 from dynaloop.core.spaces import Codec
-from dynaloop.evaluate.policies import blind_policies
+from dynaloop.evaluation.policies import blind_policies
 
 
 @st.composite

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import dynaloop as dl
+from dynaloop.agents import checkpoint
 from dynaloop.callbacks import EveryNTimesteps
-from dynaloop.core import checkpoint
 from dynaloop.core.seeds import reset_seed
 
 GENERATORS = {

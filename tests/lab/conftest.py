@@ -9,7 +9,7 @@ from zipfile import ZipFile
 import pytest
 
 from dynaloop.cli.execute import execute
-from dynaloop.experiments.recipe import load_recipe
+from dynaloop.runs.recipe import load_recipe
 
 
 @contextmanager

@@ -10,12 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dynaloop as dl
-from dynaloop.experiments.recipe import build_recipe
-from dynaloop.experiments.run import run_recipe
-from dynaloop.experiments.store import run_files
 from dynaloop.lab.exports import zipped
 from dynaloop.lab.race import Race, painted
 from dynaloop.lab.setups import AGENTS, MAX_RUN_STEPS, MazeSetup, Stroke, class_of, story
+from dynaloop.runs.recipe import build_recipe
+from dynaloop.runs.run import run_recipe
+from dynaloop.runs.store import run_files
 from dynaloop.tabular import agents
 
 CORRIDOR = "S...G\n.....\n"

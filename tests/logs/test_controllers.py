@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from scipy import signal, stats
 
 import dynaloop as dl
-from dynaloop.control.tune.controller import Controller
-from dynaloop.evaluate.intervals import welch
-from dynaloop.outputs.report import report_html
+from dynaloop.evaluation.intervals import welch
+from dynaloop.planning.pid.controller import Controller
+from dynaloop.report.html import report_html
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import pytest
 import rigs
 
 import dynaloop as dl
-from dynaloop.outputs.report import report_html
+from dynaloop.report.html import report_html
 
 COLUMNS = {"state": "state", "action": "action", "reward": "reward"}
 

@@ -7,7 +7,7 @@ from exports import Exports, needs_compiler
 from plants import Plant
 
 import dynaloop as dl
-from dynaloop.outputs.report import report_html
+from dynaloop.report.html import report_html
 
 AWKWARD = '=1+1 */ """ \\ ??/ <script>é\n'
 pytestmark = needs_compiler

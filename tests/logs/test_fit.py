@@ -7,8 +7,8 @@ from rigs import ONE_HEATER, PUBLIC_LOGS, SHARED
 from scipy import signal
 
 import dynaloop as dl
-from dynaloop.control.identify.system import Record, System
-from dynaloop.outputs.report import report_html
+from dynaloop.models.sysid.system import Record, System
+from dynaloop.report.html import report_html
 from dynaloop.worlds.cart import Cart
 
 COLUMNS = {"inputs": "u", "outputs": "y"}

@@ -6,7 +6,7 @@ from neural_probes import Exit, Mass
 
 import dynaloop as dl
 from dynaloop.callbacks import CheckpointCallback, EvalCallback
-from dynaloop.control.neural import learner
+from dynaloop.neural import learner
 
 QUICK = {"seed": 0, "model_updates": 10, "planning_updates": 5}
 STATES = np.array([[-0.8, 0, 7], [0, 0, 7], [0.8, 0, 7]])

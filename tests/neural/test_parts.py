@@ -6,13 +6,13 @@ from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dynaloop.control.neural.audition import passes
-from dynaloop.control.neural.exploration import Noise
-from dynaloop.control.neural.spaces import Actions
-from dynaloop.control.neural.surfaces import fit_surfaces, onto_surfaces
-from dynaloop.control.neural.trend import ridge
-from dynaloop.control.neural.units import centre_and_spread
 from dynaloop.core.spaces import describe, rebuild
+from dynaloop.models.ensemble.normaliser import centre_and_spread
+from dynaloop.models.ensemble.surfaces import fit_surfaces, onto_surfaces
+from dynaloop.models.ensemble.trend import ridge
+from dynaloop.models.spaces import Actions
+from dynaloop.neural.acceptance import passes
+from dynaloop.neural.exploration import Noise
 
 
 @settings(derandomize=True, deadline=None)

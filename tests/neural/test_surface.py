@@ -11,7 +11,7 @@ from neural_probes import Faulty, Gamble, Mass, Probe
 
 import dynaloop as dl
 from dynaloop.cli.app import main
-from dynaloop.control.neural import learning_round
+from dynaloop.neural import learning_round
 
 QUICK = {"seed": 0, "model_updates": 10, "planning_updates": 5}
 STATES = np.column_stack([np.random.default_rng(0).uniform(-1, 1, (20, 2)), np.full(20, 7.0)])

@@ -8,7 +8,7 @@ import pytest
 from plants import OVEN_GOAL, Oven
 
 import dynaloop as dl
-from dynaloop.core.contracts import Policy
+from dynaloop.core.protocols import Policy
 
 
 @pytest.fixture(params=["table", "search", "neural", "cart", "controller"])

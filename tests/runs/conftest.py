@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from dynaloop.core import checkpoint
+from dynaloop.agents import checkpoint
 
 
 @pytest.fixture(autouse=True)

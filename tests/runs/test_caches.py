@@ -13,13 +13,14 @@ import pytest
 from gymnasium import spaces
 
 import dynaloop as dl
-from dynaloop.control.neural import disk_cache
 from dynaloop.core.kernel_cache import cached
+from dynaloop.neural import disk_cache
 
 KERNEL = "def double(x):\n    return 2 * x\n"
 JAX_PROGRAM = """
 import warnings, jax
-from dynaloop.control.neural import compilation, disk_cache
+from dynaloop.neural import compilation
+from dynaloop.neural import disk_cache
 warnings.simplefilter("error")
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 disk_cache.MAX_BYTES = 100_000

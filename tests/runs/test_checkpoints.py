@@ -9,8 +9,9 @@ import pytest
 from toy_envs import Counting
 
 import dynaloop as dl
+from dynaloop.agents import checkpoint
 from dynaloop.callbacks import EveryNTimesteps
-from dynaloop.core import checkpoint, store
+from dynaloop.core import store
 
 pytestmark = pytest.mark.usefixtures("eager")
 QUICK = {"model_updates": 3, "planning_updates": 3}

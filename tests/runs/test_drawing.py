@@ -5,8 +5,9 @@ import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from dynaloop.experiments.store import read_run
-from dynaloop.outputs import drawing, figures, report
+from dynaloop.report import drawing, figures
+from dynaloop.report import html as report
+from dynaloop.runs.store import read_run
 
 
 def test_a_spare_core_draws_the_same_report(monkeypatch):

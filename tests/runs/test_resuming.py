@@ -10,14 +10,15 @@ from pathlib import Path
 import pytest
 
 import dynaloop as dl
-from dynaloop.control.neural.agent import NeuralDyna
-from dynaloop.core import checkpoint, store
-from dynaloop.experiments import scheduling
-from dynaloop.experiments.checkpoints import run_resumably
-from dynaloop.experiments.folders import locked
-from dynaloop.experiments.recipe import build_recipe, load_recipe
-from dynaloop.experiments.run import run_recipe
-from dynaloop.outputs import running
+from dynaloop.agents import checkpoint
+from dynaloop.api import running
+from dynaloop.core import store
+from dynaloop.neural.agent import NeuralDyna
+from dynaloop.runs.checkpoints import run_resumably
+from dynaloop.runs.folders import locked
+from dynaloop.runs.recipe import build_recipe, load_recipe
+from dynaloop.runs.run import run_recipe
+from dynaloop.workflows.train import scheduling
 
 RIG = """
 import os, pathlib, time, gymnasium as gym
@@ -121,7 +122,7 @@ def test_a_full_disk_stops_the_run_and_spoils_nothing(lake, eager, monkeypatch, 
 
 def test_kill_9_loses_neither_the_folder_nor_the_steps(lake):
     script = (
-        "import dynaloop as dl, dynaloop.core.checkpoint as c; c.WRITE_SECONDS = 0.1;"
+        "import dynaloop as dl, dynaloop.agents.checkpoint as c; c.WRITE_SECONDS = 0.1;"
         f"dl.train(**{LAKE}, out='killed')"
     )
     with subprocess.Popen([sys.executable, "-c", script], env=os.environ | {"SLOW": ""}) as run:

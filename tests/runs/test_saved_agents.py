@@ -8,7 +8,7 @@ import pytest
 
 import dynaloop as dl
 from dynaloop.core import store
-from dynaloop.experiments import checkpoints
+from dynaloop.runs import checkpoints
 
 SAVED = Path(__file__).parents[1] / "saved"
 LAKE = {"steps": 600, "seeds": 2, "episodes": 5, "threads": 1}
@@ -50,7 +50,7 @@ def test_an_unfinished_run(unfinished, monkeypatch):
     taken, lake = [], gym.make("FrozenLake-v1").unwrapped
     step, kept = type(lake).step, dl.load(next(unfinished.glob("*/learning-1*"))).budget.real
     monkeypatch.setattr(type(lake), "step", lambda *a: taken.append(1) or step(*a))
-    monkeypatch.setattr("dynaloop.outputs.running.write_report", lambda *_: None)
+    monkeypatch.setattr("dynaloop.api.running.write_report", lambda *_: None)
     budget = dl.train("FrozenLake-v1", unfinished, **LAKE)["agents"]["dyna"]["budget"]
     assert budget["real"] == 1200
     assert 600 - kept < len(taken) < 600 - kept + budget["evaluation"]

@@ -10,8 +10,9 @@ import gymnasium as gym
 import pytest
 
 import dynaloop as dl
+from dynaloop.agents import checkpoint
 from dynaloop.cli.app import main
-from dynaloop.core import checkpoint, store
+from dynaloop.core import store
 
 SAVED = Path(__file__).parents[1] / "saved"
 
@@ -26,7 +27,7 @@ SAVED = Path(__file__).parents[1] / "saved"
 )
 def test_commands_print_in_any_encoding(encoding, line, printed, monkeypatch):
     shutil.copytree(SAVED / "fit", "fit")
-    monkeypatch.setattr("dynaloop.outputs.report.plot_image", lambda plot: b"")
+    monkeypatch.setattr("dynaloop.report.html.plot_image", lambda plot: b"")
     monkeypatch.setattr(sys, "stdout", output := io.TextIOWrapper(io.BytesIO(), encoding))
     monkeypatch.setattr(sys, "argv", ["dynaloop", *line.split(), "--out", "→"])
     main()

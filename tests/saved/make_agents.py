@@ -11,11 +11,11 @@ from pathlib import Path
 import gymnasium as gym
 
 import dynaloop as dl
-from dynaloop.core import checkpoint
+from dynaloop.agents import checkpoint
 from dynaloop.core.store import SAVE_FORMAT
-from dynaloop.experiments.checkpoints import identity_of, run_resumably
-from dynaloop.experiments.folders import new_run_folder
-from dynaloop.experiments.recipe import build_recipe
+from dynaloop.runs.checkpoints import identity_of, run_resumably
+from dynaloop.runs.folders import new_run_folder
+from dynaloop.runs.recipe import build_recipe
 
 UNFINISHED = {"env": "FrozenLake-v1", "steps": 600, "seeds": 2, "episodes": 5, "threads": 1}
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from dynaloop.cli.app import main
-from dynaloop.experiments.studies import running
+from dynaloop.runs.studies import running
 
 RIG = """
     import os, pathlib, signal, time
@@ -54,7 +54,7 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def without_plots(monkeypatch):
     """They take most of a small sweep's time. The docs' examples draw them."""
-    monkeypatch.setattr("dynaloop.outputs.report.plot_image", lambda plot: b"")
+    monkeypatch.setattr("dynaloop.report.html.plot_image", lambda plot: b"")
 
 
 @pytest.fixture

@@ -7,13 +7,13 @@ import pytest
 from scipy import stats
 
 import dynaloop as dl
-from dynaloop.core.contracts import Episodes
-from dynaloop.evaluate import scores
-from dynaloop.experiments.curves import milestones
-from dynaloop.experiments.studies import compare
-from dynaloop.experiments.studies.cells import Variant
-from dynaloop.experiments.studies.grid import Grid
-from dynaloop.experiments.studies.sweep import Found, Sweep
+from dynaloop.core.protocols import Episodes
+from dynaloop.evaluation import scores
+from dynaloop.evaluation.curves import milestones
+from dynaloop.runs.studies import compare
+from dynaloop.runs.studies.cells import Variant
+from dynaloop.runs.studies.grid import Grid
+from dynaloop.runs.studies.sweep import Found, Sweep
 
 MAZE = {"kind": "train", "env": "dynaloop/DynaMaze-v0", "agent": "dyna-q", "episodes": 1}
 
@@ -124,7 +124,7 @@ class Lottery(Sweep):
 
 def test_a_setting_with_no_effect_is_called_better_within_the_stated_level(monkeypatch):
     variants = [Variant(str(n), {"idle": n}, {"kind": "racetrack"}, (), 1) for n in range(8)]
-    monkeypatch.setattr("dynaloop.experiments.studies.sweep.variants_of", lambda _: variants)
+    monkeypatch.setattr("dynaloop.runs.studies.sweep.variants_of", lambda _: variants)
     monkeypatch.setattr(compare, "read_grid", lambda *_: Grid({"seeds": 10}, {}))
     monkeypatch.setattr(compare, "Sweep", Lottery)
     monkeypatch.setattr(scores, "RESAMPLES", 100)

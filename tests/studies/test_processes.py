@@ -15,8 +15,8 @@ import pytest
 from distributed import LocalCluster
 
 import dynaloop as dl
-from dynaloop.experiments.studies import cluster
-from dynaloop.experiments.workers import TimedOut, in_processes
+from dynaloop.runs.studies import cluster
+from dynaloop.runs.workers import TimedOut, in_processes
 
 LEVER = {"kind": "train", "env": "lever.py:Lever", "steps": 20, "episodes": 2}
 

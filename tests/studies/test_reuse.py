@@ -14,7 +14,7 @@ import gymnasium as gym
 import pytest
 
 import dynaloop as dl
-from dynaloop.core import checkpoint
+from dynaloop.agents import checkpoint
 
 RIG = """
 import importlib, json, os, pathlib, sys
@@ -212,8 +212,8 @@ def test_a_registered_environment_counts_with_its_module_and_arguments(ran):
 
 def test_a_notebooks_environment_runs_in_workers_as_it_is_now():
     cell = """
-        import json, gymnasium as gym, dynaloop as dl, dynaloop.outputs.report
-        dynaloop.outputs.report.plot_image = lambda plot: b""
+        import json, gymnasium as gym, dynaloop as dl, dynaloop.report.html
+        dynaloop.report.html.plot_image = lambda plot: b""
 
         class Mine(gym.Env):
             observation_space = action_space = gym.spaces.Discrete(1)

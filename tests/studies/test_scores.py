@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from dynaloop.evaluate import scores
-from dynaloop.evaluate.scores import (
+from dynaloop.evaluation import scores
+from dynaloop.evaluation.scores import (
     estimate_iqm,
     improvement,
     interquartile_mean,

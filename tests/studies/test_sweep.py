@@ -1,7 +1,6 @@
 import csv
 import errno
 import os
-import pkgutil
 import time
 from pathlib import Path
 
@@ -9,8 +8,8 @@ import numpy as np
 import pytest
 
 import dynaloop as dl
-from dynaloop.experiments import kinds
-from dynaloop.experiments.studies.grid import parse_axes
+from dynaloop.runs.recipe import modules_by_kind
+from dynaloop.runs.studies.grid import parse_axes
 
 SAVED = Path(__file__).parents[1] / "saved"
 LAKE = "sweep FrozenLake-v1 --set steps=200 --set episodes=5 --json"
@@ -67,9 +66,8 @@ EVERY_KIND = {
 }
 
 
-@pytest.mark.parametrize("module", [*pkgutil.iter_modules(kinds.__path__)], ids=lambda m: m.name)
-def test_every_kind_gives_rows_that_answer_to_the_grid(module, ran, command):
-    kind = module.name.replace("_", "-")
+@pytest.mark.parametrize("kind", modules_by_kind())
+def test_every_kind_gives_rows_that_answer_to_the_grid(kind, ran, command):
     recipe, grid, column = EVERY_KIND[kind]
     found = dl.sweep({"kind": kind, **recipe}, grid, out="s")
     ((key, values),) = grid.items()

@@ -8,12 +8,12 @@ import pytest
 
 import dynaloop as dl
 from dynaloop.core.table_env import TableEnv
-from dynaloop.experiments.recipe import load_recipe
-from dynaloop.experiments.result import Result
-from dynaloop.experiments.run import run_recipe
-from dynaloop.experiments.store import run_files
-from dynaloop.outputs.page import Plot
-from dynaloop.outputs.report import plot_image, report_html
+from dynaloop.report.html import plot_image, report_html
+from dynaloop.report.page import Plot
+from dynaloop.runs.recipe import load_recipe
+from dynaloop.runs.result import Result
+from dynaloop.runs.run import run_recipe
+from dynaloop.runs.store import run_files
 
 
 def preset(name, **overrides):

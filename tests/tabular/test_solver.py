@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog
 
 import dynaloop as dl
-from dynaloop.core.solver import action_values
+from dynaloop.tabular.solving.solver import action_values
 
 
 @pytest.mark.parametrize(

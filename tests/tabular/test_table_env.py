@@ -6,7 +6,7 @@ import pytest
 
 import dynaloop as dl
 from dynaloop.core.table_env import TableEnv
-from dynaloop.evaluate.exact import Yardstick
+from dynaloop.evaluation.exact import ExactEvaluator
 
 
 def line(moves, length=5, **others):
@@ -55,7 +55,7 @@ def test_a_world_may_lose_an_action_in_mid_run():
 
 
 def test_the_exact_value_of_a_policy_obeys_the_masks():
-    assert Yardstick(line(ONE_WAY_START), 0.5).value(np.array([0, 1, 1, 1, 0])) == 0.5**3
+    assert ExactEvaluator(line(ONE_WAY_START), 0.5).value(np.array([0, 1, 1, 1, 0])) == 0.5**3
 
 
 def test_a_wild_table_is_refused():

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import dynaloop as dl
-from dynaloop.core.solver import action_values
-from dynaloop.core.undiscounted import policy_iteration
+from dynaloop.tabular.solving.solver import action_values
+from dynaloop.tabular.solving.undiscounted import policy_iteration
 
 NEARLY_ONE = 1 - Fraction(1, 2**200)
 COLUMNS = ("state", "action", "next_state", "probability", "reward", "terminated")

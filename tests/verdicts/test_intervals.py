@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from dynaloop.evaluate.intervals import estimate, estimate_difference, estimate_gain
-from dynaloop.evaluate.trial import balanced_orders
-from dynaloop.evaluate.verdict import verdict
+from dynaloop.evaluation.intervals import estimate, estimate_difference, estimate_gain
+from dynaloop.evaluation.trial import balanced_orders
+from dynaloop.evaluation.verdict import verdict
 
 SHAPES = {
     "normal": (lambda rng, n: rng.normal(3, 2, n), 3),

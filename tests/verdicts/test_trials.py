@@ -8,10 +8,10 @@ import pytest
 from gymnasium import spaces
 
 import dynaloop as dl
-from dynaloop.evaluate.policies import blind_policies
-from dynaloop.experiments.recipe import build_recipe
-from dynaloop.experiments.run import run_recipe
-from dynaloop.outputs.page import page_for
+from dynaloop.evaluation.policies import blind_policies
+from dynaloop.report.page import page_for
+from dynaloop.runs.recipe import build_recipe
+from dynaloop.runs.run import run_recipe
 
 
 class Paying(gym.Env):

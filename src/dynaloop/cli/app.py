@@ -46,9 +46,9 @@ def train(
         baseline: Your policy to beat, as file.py:policy. Default: random or constant actions.
         tensorboard: Log for TensorBoard, in the run's folder.
     """
+    from dynaloop.api.running import name_for_env
     from dynaloop.cli.execute import execute
-    from dynaloop.experiments.recipe import build_recipe, parse_overrides
-    from dynaloop.outputs.running import name_for_env
+    from dynaloop.runs.recipe import build_recipe, parse_overrides
 
     values = {"kind": "train", "env": env, "agent": agent, "seeds": seeds, "seed": seed}
     options = {"steps": steps, "baseline": baseline, "tensorboard": tensorboard or None}
@@ -65,9 +65,9 @@ def run(
     Args:
         recipe: A preset's name (see `dynaloop presets`), a recipe file, or an earlier run's folder.
     """
+    from dynaloop.api.running import if_unfinished
     from dynaloop.cli.execute import execute
-    from dynaloop.experiments.recipe import load_recipe, parse_overrides
-    from dynaloop.outputs.running import if_unfinished
+    from dynaloop.runs.recipe import load_recipe, parse_overrides
 
     out = out or if_unfinished(recipe)
     execute(load_recipe(recipe, parse_overrides(overrides)), Path(recipe).stem, out, as_json)
@@ -76,7 +76,7 @@ def run(
 @app.command
 def presets() -> None:
     """List the presets that `dynaloop run` knows."""
-    from dynaloop.experiments.recipe import PRESETS, preset_names
+    from dynaloop.runs.recipe import PRESETS, preset_names
 
     for name in preset_names():
         first_line = (PRESETS / f"{name}.toml").read_text("utf-8").partition("\n")[0]
@@ -90,8 +90,8 @@ def report(folder: Path, /) -> None:
     Args:
         folder: The folder that a run wrote.
     """
-    from dynaloop.experiments.store import read_run
-    from dynaloop.outputs.drawing import write_report
+    from dynaloop.report.drawing import write_report
+    from dynaloop.runs.store import read_run
 
     print(f"Report: {write_report(read_run(folder), folder)}")
 

@@ -4,12 +4,12 @@ import sys
 from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 
+from dynaloop.api.running import run_in_folder, summary_json
 from dynaloop.cli.terminal import print_page
 from dynaloop.core.settings import Settings
-from dynaloop.experiments.result import Result
-from dynaloop.outputs.drawing import drawing_ahead, write_report
-from dynaloop.outputs.page import page_for
-from dynaloop.outputs.running import run_in_folder, summary_json
+from dynaloop.report.drawing import drawing_ahead, write_report
+from dynaloop.report.page import page_for
+from dynaloop.runs.result import Result
 
 
 def show(result: Result, folder: Path, as_json: bool, out: Path | None) -> None:

@@ -77,7 +77,7 @@ def fit(
     """
     values = dict(locals())
     from dynaloop.cli.execute import execute
-    from dynaloop.experiments.logs.recipes import fit_recipe
+    from dynaloop.workflows.logs.recipes import fit_recipe
 
     del values["out"], values["as_json"]
     lists = (
@@ -111,7 +111,7 @@ def improve(
         seed: For the imagined noise and the search.
     """
     from dynaloop.cli.execute import execute
-    from dynaloop.experiments.logs.recipes import improve_recipe
+    from dynaloop.workflows.logs.recipes import improve_recipe
 
     execute(
         improve_recipe(model=model, goal=goal, anyway=anyway, seed=seed), "improve", out, as_json
@@ -129,7 +129,7 @@ def verdict(
         new: Logs of the improved controller.
     """
     from dynaloop.cli.execute import execute
-    from dynaloop.experiments.logs.recipes import verdict_recipe
+    from dynaloop.workflows.logs.recipes import verdict_recipe
 
     execute(verdict_recipe(policy=policy, old=old, new=new), "verdict", out, as_json)
 
@@ -143,7 +143,7 @@ def export(policy: Path, file: Path, /, *, baseline: bool = False, force: bool =
         baseline: Export the goal's baseline controller, to run its trials the same way.
         force: Replace the file if it exists, and accept a run that is unfinished.
     """
-    from dynaloop.outputs.export.code import export as write
+    from dynaloop.api.export import export as write
 
     write(policy, file, baseline=baseline, force=force)
     print(f"Wrote {file}. Its first lines say how to call it, and how to run its test vectors.")

@@ -38,11 +38,11 @@ def sweep(
         cell_timeout: Seconds after which a cell is stopped and reported. Default: no limit.
         out: The sweep's folder, new or used before. Default: runs/NAME-sweep.
     """
+    from dynaloop.api.studies import sweep_in_folder
     from dynaloop.cli.execute import show
-    from dynaloop.experiments.recipe import parse_overrides
-    from dynaloop.experiments.studies.grid import parse_axes
-    from dynaloop.experiments.studies.sweep import TABLE, Machines
-    from dynaloop.outputs.studies import sweep_in_folder
+    from dynaloop.runs.recipe import parse_overrides
+    from dynaloop.runs.studies.grid import parse_axes
+    from dynaloop.runs.studies.sweep import TABLE, Machines
 
     counts = {"seeds": seeds, "steps": steps, "cell_timeout": cell_timeout}
     settings = {k: v for k, v in counts.items() if v is not None} | parse_overrides(overrides)
@@ -82,10 +82,10 @@ def compare(
         env: A Python class or baseline that the sweep names, repeated to allow its code to run.
         out: A new folder for the report. Default: under runs/.
     """
+    from dynaloop.api.studies import compare_in_folder
     from dynaloop.cli.execute import show
-    from dynaloop.experiments.studies.compare import Question
-    from dynaloop.experiments.studies.sweep import Machines
-    from dynaloop.outputs.studies import compare_in_folder
+    from dynaloop.runs.studies.compare import Question
+    from dynaloop.runs.studies.sweep import Machines
 
     question = Question(metric, baseline, steps, fresh_seeds, env, Machines(workers, cluster))
     with redirect_stdout(sys.stderr):

@@ -4,7 +4,7 @@ import rich.box
 import rich.table
 from rich.console import Console
 
-from dynaloop.outputs.page import Page
+from dynaloop.report.page import Page
 
 
 def print_page(page: Page) -> None:

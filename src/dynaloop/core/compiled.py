@@ -31,7 +31,7 @@ _INLINED = _OPTIONS | {"forceinline": True, "pipeline_class": PIPELINE}
 _SOURCES = [
     path.read_bytes()
     for layer in ("core", "tabular")
-    for path in sorted(Path(__file__).parents[1].glob(f"{layer}/*.py"))
+    for path in sorted(Path(__file__).parents[1].glob(f"{layer}/**/*.py"))
 ]
 _SOURCE_HASH = source_hash(s for s in _SOURCES if re.search(rb"@(inlined|kernel|intrinsic)", s))
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from dynaloop.core.contracts import Progress, no_progress
+from dynaloop.core.protocols import Progress, no_progress
 
 _relabel: list[Callable[[str], None]] = []  # of the bars now shown
 

@@ -15,10 +15,10 @@ from dynaloop.core.compiled import (
     scramble,
     signed,
 )
-from dynaloop.core.contracts import NEVER
-from dynaloop.core.custody import bare_world, take_custody
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.mdp import MDP
+from dynaloop.core.ownership import bare_world, take_ownership
+from dynaloop.core.protocols import NEVER
 from dynaloop.core.spaces import Codec
 
 POSITION = np.dtype(
@@ -164,12 +164,12 @@ class TableEnv(gym.Env):
         return {"action_mask": self._available[state].astype(np.int8)} if self.is_masked else {}
 
     def restart(self, seed: int | None) -> int:
-        take_custody(self)
+        take_ownership(self)
         self.change_if_due()
         return _reset(self.table, self.position, -1 if seed is None else seed % 2**63)
 
     def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
-        take_custody(self)
+        take_ownership(self)
         state, reward, terminated = _step(self.table, self.position, self._actions.encode(action))
         if state < 0:
             raise DynaloopError(

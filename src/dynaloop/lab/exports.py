@@ -4,14 +4,14 @@ from io import BytesIO
 from threading import Lock
 from zipfile import ZIP_DEFLATED, ZipFile
 
-from dynaloop.experiments.result import Result
-from dynaloop.experiments.store import run_files
+from dynaloop.runs.result import Result
+from dynaloop.runs.store import run_files
 
 _drawing = Lock()  # Matplotlib's style is global
 
 
 def zipped(result: Result) -> bytes:
-    from dynaloop.outputs.report import report_html  # Matplotlib is slow to import
+    from dynaloop.report.html import report_html  # Matplotlib is slow to import
 
     with _drawing:
         files = run_files(result) | {"report.html": report_html(result)}

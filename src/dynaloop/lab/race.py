@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from dynaloop.core.errors import DynaloopError
-from dynaloop.experiments.kinds import train
-from dynaloop.experiments.result import Result
-from dynaloop.experiments.run import with_recipe
 from dynaloop.lab import frames
 from dynaloop.lab.setups import MAX_RUN_STEPS, MAZE, MazeSetup, Stroke, class_of
+from dynaloop.runs.result import Result
+from dynaloop.runs.run import with_recipe
 from dynaloop.tabular.watching import watch
+from dynaloop.workflows.train import train
 from dynaloop.worlds.maze_text import FLOOR, GOAL, START, WALL, maze_text, parse_maze
 from dynaloop.worlds.naming import make_env
 

@@ -16,14 +16,14 @@ from fastapi.staticfiles import StaticFiles
 
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.store import to_json
-from dynaloop.experiments.recipe import load_recipe
-from dynaloop.experiments.result import Result
-from dynaloop.experiments.run import run_recipe
 from dynaloop.lab.exports import zipped
 from dynaloop.lab.guard import Guard, problem
 from dynaloop.lab.race import Race
 from dynaloop.lab.races import RaceGoneError, Races
 from dynaloop.lab.setups import Advance, CartSetup, MazeSetup, Stroke, catalogue
+from dynaloop.runs.recipe import load_recipe
+from dynaloop.runs.result import Result
+from dynaloop.runs.run import run_recipe
 
 STATIC = Path(__file__).with_name("static")
 PAGES = {"maze": "/", "cart": "/cart/"}

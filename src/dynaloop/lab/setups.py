@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, field_validator, model_validator
 
+from dynaloop.agents.registry import RECOMMENDED, agent_class
 from dynaloop.core.errors import unknown
 from dynaloop.core.settings import Settings
-from dynaloop.experiments.agents import RECOMMENDED, agent_class
-from dynaloop.experiments.recipe import load_recipe
+from dynaloop.runs.recipe import load_recipe
 from dynaloop.worlds.maze_text import DECOY, maze_text, parse_maze
 from dynaloop.worlds.naming import make_env
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dynaloop.control.rollout import following_plan, rollout
-from dynaloop.core.contracts import Array, Model
 from dynaloop.core.errors import DynaloopError
+from dynaloop.core.protocols import Array, Model
 from dynaloop.data.transitions import Transitions, finite_array
+from dynaloop.models.rollout import following_plan, rollout
 
 MAX_ROLLOUT_LENGTH = 50
 MAX_WINDOWS = 250

@@ -6,11 +6,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from dynaloop.control.neural.spaces import Observations
-from dynaloop.core.contracts import Model, Objective
 from dynaloop.core.errors import DynaloopError
+from dynaloop.core.protocols import Model, Objective
 from dynaloop.data.transitions import finite_array
 from dynaloop.models.base import BaseModel
+from dynaloop.models.spaces import Observations
 
 
 def no_objective(observation: Any, action: Any, next_observation: Any, time: Any) -> Any:

@@ -6,21 +6,22 @@ from typing import Any, ClassVar, Self, cast
 import gymnasium as gym
 import numpy as np
 
+from dynaloop.agents.base import Arrays
+from dynaloop.agents.driver import Quota
+from dynaloop.agents.learning import Agent
 from dynaloop.core import store
-from dynaloop.core.agent import Arrays, BaseAgent
 from dynaloop.core.budget import Budget
-from dynaloop.core.contracts import Episodes
-from dynaloop.core.driver import Quota
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.mdp import MDP
+from dynaloop.core.protocols import Episodes
 from dynaloop.core.seeds import derive_seed
 from dynaloop.core.settings import whole_number
 from dynaloop.core.spaces import Codec
 from dynaloop.tabular import kernels, saving, tables
-from dynaloop.tabular.beliefs import LearnedModel, expected_return, require_small
 from dynaloop.tabular.custom import CustomPlanner
 from dynaloop.tabular.drivers import Step, TabularDriver
 from dynaloop.tabular.memory import Memory
+from dynaloop.tabular.model_view import LearnedModel, expected_return, require_small
 from dynaloop.tabular.predictor import Predictor
 from dynaloop.tabular.scales import find_loops
 from dynaloop.tabular.settings import TabularSettings
@@ -29,7 +30,7 @@ _STRUCTURE = ("model", "search_control", "expected", "initial_value")
 _PLANNING_SLICE = 100_000
 
 
-class TabularAgent(BaseAgent):
+class TabularAgent(Agent):
     """Learns in a world whose observations and actions are discrete.
 
     Args:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from dynaloop.core.compiled import Record, inlined, inlined_often, larger, unsigned
-from dynaloop.tabular.hope import planning_bonus
+from dynaloop.tabular.bonus import planning_bonus
 from dynaloop.tabular.layout import at, stored
 from dynaloop.tabular.model import sample_outcome, steps_since_tried
 from dynaloop.tabular.tables import Tables

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
+from dynaloop.agents.conventions import Conventions
+from dynaloop.agents.driver import SLICE_SECONDS, Driver, Quota
 from dynaloop.core.compiled import undispatched
-from dynaloop.core.contracts import NEVER
-from dynaloop.core.conventions import Conventions
-from dynaloop.core.custody import take_custody, time_limit, time_limits
-from dynaloop.core.driver import SLICE_SECONDS, Driver, Quota
+from dynaloop.core.ownership import take_ownership, time_limit, time_limits
+from dynaloop.core.protocols import NEVER
 from dynaloop.core.signals import checked_reward
 from dynaloop.core.table_env import TableEnv, as_table
 from dynaloop.tabular import kernels
@@ -82,7 +82,7 @@ class TabularDriver(Driver):
 
     def _start_afresh(self) -> None:
         """Abandon any episode under way, and begin one."""
-        take_custody(self.env)
+        take_ownership(self.env)
         self.memory.set_parameters({"episode_length": 0, "episode_return": 0.0})
         self.memory.reserve(1)
         self.row = self._reset(self.memory.count("real"), seeded=True)

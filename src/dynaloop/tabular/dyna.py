@@ -6,7 +6,7 @@
 from dynaloop.core.compiled import inlined, inlined_if_none
 from dynaloop.tabular import lookahead, optimism, sweeping
 from dynaloop.tabular.backups import back_up, learn_from_step, refresh_value
-from dynaloop.tabular.hope import add_acting_bonus
+from dynaloop.tabular.bonus import add_acting_bonus
 from dynaloop.tabular.layout import at, by_action, claim, open_row
 from dynaloop.tabular.lookahead import Tree
 from dynaloop.tabular.model import assume_untried_actions_stay_put, learn_model

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from dynaloop.core.copying import OwnsItsArrays
+from dynaloop.agents.copying import OwnsItsArrays
+from dynaloop.agents.masks import Mask, flags
 from dynaloop.core.errors import DynaloopError
-from dynaloop.core.masks import Mask, flags
 from dynaloop.core.mdp import MDP
 from dynaloop.core.spaces import Codec
 from dynaloop.tabular import kernels, tables

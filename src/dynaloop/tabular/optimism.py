@@ -2,7 +2,7 @@
 
 from dynaloop.core.compiled import inlined, larger, unsigned
 from dynaloop.tabular.backups import back_up, expectations, one_step_return, refresh_value
-from dynaloop.tabular.hope import HOPE
+from dynaloop.tabular.bonus import HOPE
 from dynaloop.tabular.layout import at, stored
 from dynaloop.tabular.scales import has_reward
 from dynaloop.tabular.search_control import next_pair_in_cycle

@@ -7,8 +7,8 @@ import numpy as np
 
 from dynaloop.core.seeds import derive_seed
 from dynaloop.tabular import kernels, tables
-from dynaloop.tabular.beliefs import planned_values
 from dynaloop.tabular.memory import Memory
+from dynaloop.tabular.model_view import planned_values
 from dynaloop.tabular.policy import settled_action, settled_actions
 
 _SALT_BITS = 2**61 - 1

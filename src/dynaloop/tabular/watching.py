@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dynaloop.tabular.agent import TabularAgent
-from dynaloop.tabular.beliefs import require_small
+from dynaloop.tabular.model_view import require_small
 from dynaloop.tabular.tables import UPDATE
 
 

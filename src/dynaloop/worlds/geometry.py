@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.toy_text import CliffWalkingEnv, FrozenLakeEnv
 
-from dynaloop.core.custody import bare_world
+from dynaloop.core.ownership import bare_world
 from dynaloop.worlds.maze import MOVES, Maze
 from dynaloop.worlds.maze_text import FLOOR, GOAL, START, WALL
 

@@ -4,9 +4,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.toy_text import CliffWalkingEnv, FrozenLakeEnv, TaxiEnv
 
-from dynaloop.core.custody import bare_world
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.mdp import MDP
+from dynaloop.core.ownership import bare_world
 from dynaloop.core.table_env import as_table
 
 

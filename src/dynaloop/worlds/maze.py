@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import Field
 
-from dynaloop.core.contracts import NEVER
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.mdp import MDP
+from dynaloop.core.protocols import NEVER
 from dynaloop.core.settings import Settings
 from dynaloop.core.store import PathLike, read_text
 from dynaloop.core.table_env import TableEnv

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from dynaloop.core.mdp import MDP
-from dynaloop.core.solver import action_values, policy_values
 from dynaloop.data.decisions import ENDED, UNKNOWN, Steps
+from dynaloop.tabular.solving.solver import action_values, policy_values
 
 MAX_ROUNDS = 100
 

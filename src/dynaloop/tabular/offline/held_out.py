@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from dynaloop.core.contracts import Progress
+from dynaloop.core.protocols import Progress
 from dynaloop.data.decisions import Steps
 from dynaloop.tabular.offline.counts import CountModel, usable
 

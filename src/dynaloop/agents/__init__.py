@@ -1,0 +1,1 @@
+"""What every agent shares: the learning loop, drivers, callbacks and logs."""

@@ -1,0 +1,1 @@
+"""The functions behind `dl.Dyna`, `dl.train`, `dl.sweep`, `dl.fit` and `dl.export`."""

@@ -1,0 +1,51 @@
+"""Noticing that someone else used an environment between two calls to `learn`.
+
+An agent that carried on regardless would learn a transition that never happened.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+
+from dynaloop.core.seeds import generator_state
+
+
+def layers(env: gym.Env) -> Iterator[gym.Env]:
+    """The wrappers of an environment from the outside in, then the environment itself."""
+    while isinstance(env, gym.Wrapper):
+        yield env
+        env = env.env
+    yield env
+
+
+def bare_world(env: gym.Env) -> gym.Env | None:
+    """The environment inside, unless something but a time limit changes how it behaves."""
+    *wrappers, world = every = list(layers(env))
+    harmless = all(type(w) in (OrderEnforcing, PassiveEnvChecker, TimeLimit) for w in wrappers)
+    patched = any("step" in vars(layer) or "reset" in vars(layer) for layer in every)
+    return world if harmless and not patched else None
+
+
+def take_ownership(env: gym.Env) -> None:
+    """Tell earlier users of `env` that their episode is over."""
+    vars(env.unwrapped)["_dynaloop_users"] = vars(env.unwrapped).get("_dynaloop_users", 0) + 1
+
+
+def fingerprint(env: gym.Env) -> list[Any]:
+    """Changes when dynaloop takes `env` over, and when other code visibly resets or steps it."""
+    return [
+        generator_state(env.unwrapped.np_random),
+        vars(env.unwrapped).get("_dynaloop_users"),
+        *(wrapper._elapsed_steps for wrapper in time_limits(env)),
+    ]
+
+
+def time_limits(env: gym.Env) -> list[Any]:
+    return [layer for layer in layers(env) if isinstance(layer, TimeLimit)]
+
+
+def time_limit(env: gym.Env) -> int | None:
+    """The most steps that an episode may take, if a wrapper limits them."""
+    return min((wrapper._max_episode_steps for wrapper in time_limits(env)), default=None)

@@ -1,0 +1,197 @@
+"""Measuring a policy in the world."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from dynaloop.agents.base import BaseAgent
+from dynaloop.agents.masks import ActionMasks
+from dynaloop.agents.normalisers import Measuring
+from dynaloop.core.budget import Budget
+from dynaloop.core.errors import DynaloopError
+from dynaloop.core.ownership import take_ownership, time_limit
+from dynaloop.core.protocols import Learner, Progress, no_progress
+from dynaloop.core.seeds import reset_seed
+from dynaloop.core.settings import whole_number
+from dynaloop.core.signals import checked_reward, require_single_env
+from dynaloop.core.spaces import describe, is_discrete
+from dynaloop.evaluation.cautions import Witness
+from dynaloop.evaluation.intervals import Estimate, estimate
+from dynaloop.evaluation.policies import Blind, Caller, action_checker
+
+MAX_EPISODES = 10_000_000
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation(Estimate):
+    """The measured mean return, its 95% interval, and the episodes behind them.
+
+    Attributes:
+        cut_episodes: Those that had not ended after `max_episode_steps`.
+        imagined: The mean return that an agent's own model expects from the same starts.
+        outside_data: The share of steps in states unlike any that the agent learned from.
+        cautions: What is alarming in those two, with the remedy.
+        in_model: The environment was a model's, so even `mean` is imagined.
+    """
+
+    returns: np.ndarray
+    lengths: np.ndarray
+    cut_episodes: int
+    max_episode_steps: int
+    imagined: float | None = None
+    outside_data: float | None = None
+    cautions: list[str] = field(default_factory=list)
+    in_model: bool = False
+
+    def __repr__(self) -> str:
+        source = "imagined" if self.in_model else "measured"
+        text = f"{source} return {super().__str__()} over {self.samples} episodes"
+        if self.cut_episodes:
+            text += f"; {self.cut_episodes} were cut after {self.max_episode_steps:,} steps"
+        return "\n".join([*self.cautions, text])
+
+    __str__ = __repr__
+
+
+def default_episode_steps(env: gym.Env) -> int:
+    """The env's own time limit. Without one, enough to cross a maze, yet soon over for a loop."""
+    space = env.observation_space
+    states = int(space.n) if isinstance(space, gym.spaces.Discrete) else 0
+    return time_limit(env) or min(max(1000, states), 100_000)
+
+
+def require_same_spaces(policy: Any, env: gym.Env) -> None:
+    for role in ("observation_space", "action_space"):
+        if not isinstance(own := getattr(policy, role, None), gym.Space):
+            continue
+        other = getattr(env, role)
+        both_discrete = is_discrete(own) and is_discrete(other)
+        if not (describe(own) == describe(other) if both_discrete else own.shape == other.shape):
+            raise DynaloopError(
+                f"The agent has the {role} {own}, but this environment has {other}. "
+                "Evaluate it in the environment it was trained in."
+            )
+
+
+class Player:
+    """Plays one policy's episodes in a world, one at a time, and keeps their results.
+
+    Episodes are numbered, and players with the same `seed` meet the same start in the same one.
+
+    Args:
+        budget: Is charged for the steps, in place of the policy's own.
+        witnessed: Whether to set an agent's episodes beside its data and its model.
+    """
+
+    def __init__(
+        self,
+        policy: Any,
+        env: gym.Env,
+        seed: int,
+        max_episode_steps: int | None = None,
+        budget: Budget | None = None,
+        witnessed: bool = False,
+    ) -> None:
+        require_single_env(env)
+        require_same_spaces(policy, env)
+        limit = default_episode_steps(env) if max_episode_steps is None else max_episode_steps
+        self.limit = whole_number("max_episode_steps", limit, least=1)
+        self.env, self.seed, self._caller = env, whole_number("seed", seed), Caller(policy)
+        own_budget = getattr(policy, "budget", None)
+        self._budget = budget or (own_budget if isinstance(own_budget, Budget) else Budget())
+        self._witness = Witness(policy) if witnessed and isinstance(policy, Learner) else None
+        own = policy.conventions if isinstance(policy, BaseAgent) else None
+        obeys = own is None or own.masks.obey
+        masks = ActionMasks(env.observation_space, env.action_space, env, obeys)
+        is_users = not (own or isinstance(policy, Blind))
+        self._read_mask = masks.as_given if is_users else masks.of_step
+        self._checked = action_checker(env.action_space) if is_users else lambda action: action
+        self._measuring = Measuring(env, normalised=not (own and own.learned_in_world_units))
+        self._policy_units: Any = own.given_world_units if own else nullcontext
+        self._episode: Any = self._episode_in_python
+        if isinstance(env.observation_space, gym.spaces.Discrete) and (
+            isinstance(policy, Blind) or getattr(policy, "policy_is_a_table", False)
+        ):
+            from dynaloop.evaluation.table_player import table_player  # only now is Numba needed
+
+            self._episode = table_player(policy, env, self._budget, self._witness) or self._episode
+        self.returns: list[float] = []
+        self._lengths: list[int] = []
+        self._cut = 0
+        self._timed_out: list[int] = []  # the lengths of episodes that did not terminate
+
+    def play(self) -> None:
+        take_ownership(self.env)
+        seed = reset_seed(self.seed, "evaluation", len(self.returns))
+        with self._measuring.held(), self._policy_units():
+            total, length, terminated, truncated = self._episode(seed, self.limit)
+        self.returns.append(total)
+        self._lengths.append(length)
+        if not terminated:
+            self._timed_out.append(length)
+            self._cut += not truncated
+
+    def _episode_in_python(self, seed: int, limit: int) -> tuple[float, int, bool, bool]:
+        """The return, the length, and whether the world terminated or truncated the episode."""
+        env, witness, act = self.env, self._witness, self._caller.new_episode()
+        total, length, terminated, truncated = 0.0, 0, False, False
+        observation, info = env.reset(seed=seed)
+        if witness is not None:
+            witness.see_start(observation)
+        try:
+            while length < limit and not (terminated or truncated):
+                if witness is not None:
+                    witness.see(observation)
+                action = self._checked(act(observation, self._read_mask(observation, info)))
+                observation, reward, terminated, truncated, info = env.step(action)
+                length += 1
+                total += checked_reward(reward)
+        finally:
+            self._budget.evaluation += length
+        return total, length, terminated, truncated
+
+    def evaluation(self) -> Evaluation:
+        returns, lengths = np.array(self.returns), np.array(self._lengths)
+        horizon = round(np.mean(self._timed_out or self.limit))
+        found = {} if self._witness is None else self._witness.findings(returns, horizon)
+        return Evaluation(
+            **vars(estimate(returns)),
+            returns=returns,
+            lengths=lengths,
+            cut_episodes=self._cut,
+            max_episode_steps=self.limit,
+            in_model=bool(self.env.unwrapped.metadata.get("imagined")),
+            **found,
+        )
+
+    def measure(self, episodes: int, progress: Progress = no_progress) -> Evaluation:
+        if (episodes := whole_number("episodes", episodes, least=1)) > MAX_EPISODES:
+            raise DynaloopError(f"episodes cannot be {episodes:,}. Give at most {MAX_EPISODES:,}.")
+        for episode in range(episodes):
+            self.play()
+            progress(episode + 1, episodes)
+        return self.evaluation()
+
+
+def evaluate(
+    agent: Any,
+    env: gym.Env,
+    episodes: int = 100,
+    *,
+    seed: int = 0,
+    max_episode_steps: int | None = None,
+    progress: Progress = no_progress,
+) -> Evaluation:
+    """Measure a deterministic policy. It never trains, and charges an agent's `budget.evaluation`.
+
+    Each episode has its own seed, made from `seed`, so two policies that are evaluated with the
+    same one meet the same starts. Returns are in the world's units, even under `NormalizeReward`.
+
+    Args:
+        agent: An agent, anything with Stable-Baselines3's `predict`, or a function from an
+            observation to an action.
+    """
+    return Player(agent, env, seed, max_episode_steps, witnessed=True).measure(episodes, progress)

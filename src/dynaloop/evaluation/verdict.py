@@ -1,0 +1,18 @@
+"""Whether a change helped. Only measured numbers may be passed here."""
+
+from typing import Literal
+
+from dynaloop.evaluation.intervals import Estimate
+
+Verdict = Literal["better", "worse", "cannot tell", "not yet tried"]
+
+
+def verdict(gain: Estimate | None, even: float = 0) -> Verdict:
+    """Judge a measured gain over a baseline, where more is better and `even` is no change."""
+    if gain is None:
+        return "not yet tried"
+    if gain.low is not None and gain.low > even:
+        return "better"
+    if gain.high is not None and gain.high < even:
+        return "worse"
+    return "cannot tell"

@@ -1,1 +1,0 @@
-"""Recipes, and the experiments that they describe."""

@@ -1,0 +1,200 @@
+"""Each kind of policy as tables of constants, with test vectors from the library itself."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from dynaloop.agents.masks import KEY, is_nested
+from dynaloop.core.errors import DynaloopError
+from dynaloop.exports.masks import Held, mask_constants
+
+VECTORS = 40
+MAX_TABLE = 100_000  # observations that are listed whether or not the agent met them
+MAX_SEARCHED = 5_000
+
+
+@dataclass(frozen=True, eq=False)
+class Portable:
+    """A policy that maps a row of numbers to a row of numbers.
+
+    Attributes:
+        law: Names the templates that hold its code.
+        values: Test vectors, to be given in order after a reset, with their `expected` results.
+        labels: Lists of users' text, which the templates write only as string literals.
+        masked: Whether it takes action masks, and has the `mask_constants`.
+    """
+
+    law: str
+    takes: Sequence[str]
+    gives: Sequence[str]
+    constants: Mapping[str, Any]
+    values: np.ndarray
+    expected: np.ndarray
+    tolerances: np.ndarray
+    labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    masked: bool = False
+
+
+def with_faults(values: np.ndarray) -> np.ndarray:
+    """The same rows, with a NaN and an infinity among them."""
+    values = values.astype(float)
+    values[len(values) // 2, 0], values[len(values) // 2 + 3, -1] = np.nan, np.inf
+    return values
+
+
+def of_controller(stored: Mapping[str, Any]) -> Portable:
+    from dynaloop.planning.pid.controller import Controller
+
+    controller, rng = Controller.checked(stored), np.random.default_rng(0)
+    (gains, limits, taps), tracked = controller.law, controller.tracked
+    spans = np.array([each.max - each.min for each in controller.actuators])
+    # Errors that move an input by a twentieth of its range, and later ones that saturate it.
+    reach = (np.abs(gains).sum(axis=0) / spans[:, None]).max(axis=0)
+    sizes = np.repeat([0.05, 3, 0.05, 0.5], VECTORS // 4)[:, None] / np.where(reach > 0, reach, 1)
+    readings = taps[0] + sizes * rng.normal(size=sizes.shape)
+    set_points = (taps[0] + sizes * np.repeat([1, 2, -1, -2], VECTORS // 4)[:, None])[:, tracked]
+    values = with_faults(np.hstack([readings, set_points]))
+    names = [each.name for each in controller.readings]
+    places = [len(names) + tracked.index(n) if n in tracked else -1 for n in range(len(names))]
+    constants = {
+        "SAMPLE_TIME": controller.dt,
+        "READINGS": len(names),
+        "SET_POINT_AT": np.array(places),
+        **dict(zip(("KP", "KI", "KD", "FEEDFORWARD"), gains, strict=True)),
+        **dict(zip(("BIAS", "LOW", "HIGH", "MAX_STEP", "SAFE", "INITIAL"), limits, strict=True)),
+        **dict(zip(("REST", "SMOOTHING"), taps, strict=True)),
+    }
+    return Portable(
+        "controller",
+        names + [f"set point of {names[index]}" for index in tracked],
+        [each.name for each in controller.actuators],
+        constants,
+        values,
+        controller.replay(*np.hsplit(values, [len(names)])),
+        1e-9 * spans,
+    )
+
+
+def of_decisions(
+    shares: Mapping[str, Mapping[str, float]], replacements: Mapping[str, Mapping[str, str]]
+) -> Portable:
+    """A policy improved on a discrete log. It amends a proposed action, or draws one itself."""
+    states, rng = list(shares), np.random.default_rng(0)
+    # For each state: an action, what it becomes if it is proposed, and its share of the draws.
+    rows = [
+        [(action, action, share) for action, share in shares[state].items()]
+        + [(old, new, 0.0) for old, new in replacements.get(state, {}).items()]
+        for state in states
+    ]
+    actions = sorted({action for row in rows for action, _, _ in row})
+    number = {action: place for place, action in enumerate(actions)}
+    edges = [np.cumsum([share for _, _, share in row]) for row in rows]
+    for each in edges:
+        each[each == each[-1]] = 2  # so that the last action with a share takes all that is left
+    changed = [place for place, state in enumerate(states) if state in replacements] or [0]
+    tried = np.append(
+        rng.choice(changed, VECTORS // 2), rng.integers(len(states), size=VECTORS // 2)
+    )
+    proposals = [rng.choice([-1, number[rows[state][-1][0]]]) for state in tried]
+    values = with_faults(np.column_stack([tried, proposals, rng.random(VECTORS)]))
+
+    def decided(state: float, proposed: float, chance: float) -> float:
+        if not np.isfinite(state):
+            return proposed
+        name = states[int(state)]
+        if proposed >= 0:
+            return number[
+                replacements.get(name, {}).get(actions[int(proposed)], actions[int(proposed)])
+            ]
+        drawn = np.searchsorted(np.cumsum([*shares[name].values()])[:-1], chance, side="right")
+        return number[[*shares[name]][drawn]] if chance <= 1 else -1
+
+    constants = {
+        "STATE_COUNT": len(states),
+        "ACTION_COUNT": len(actions),
+        "FIRST": np.cumsum([0, *map(len, rows)]),
+        "CHOICES": np.array([number[action] for row in rows for action, _, _ in row]),
+        "BECOMES": np.array([number[action] for row in rows for _, action, _ in row]),
+        "EDGES": np.concatenate(edges),
+    }
+    return Portable(
+        "decisions",
+        ["state number", "proposed action number, or -1", "random number from 0 to 1"],
+        ["action number"],
+        constants,
+        values,
+        np.array([[decided(*row)] for row in values]),
+        np.zeros(1),
+        {"STATES": states, "ACTIONS": actions},
+    )
+
+
+def _flat(element: Any) -> list[int]:
+    """A discrete observation or action as whole numbers, in the order that `Codec` numbers them."""
+    if isinstance(element, Mapping):
+        element = tuple(element[name] for name in sorted(element, key=str))
+    if isinstance(element, tuple):
+        return [number for part in element for number in _flat(part)]
+    return np.ravel(element).tolist()
+
+
+def numbered(role: str, count: int) -> list[str]:
+    return [role] if count == 1 else [f"{role}[{index}]" for index in range(count)]
+
+
+def _held_in(observation: Mapping[str, Any]) -> Held:
+    before = {name: part for name, part in observation.items() if str(name) < KEY}
+    mask = observation[KEY]
+    return Held(len(_flat(before)), len(_flat(mask)), is_nested=is_nested(mask))
+
+
+def _ranks(agent: Any, keys: list[int], chosen: list[int]) -> np.ndarray:
+    """Each action's place in each state, from worst to best. `chosen` wins its ties."""
+    scores = agent.action_scores(keys)
+    ties = np.random.default_rng(0).random(scores.shape)  # a fixed order can loop for ever
+    (ties if agent.policy_is_a_table else scores)[np.arange(len(keys)), chosen] = np.inf
+    return np.lexsort((ties, scores)).argsort().astype(float)
+
+
+def of_tabular(agent: Any) -> Portable:
+    from dynaloop.core.spaces import Codec
+
+    states, actions = (
+        Codec(agent.observation_space, "observation"),
+        Codec(agent.action_space, "action"),
+    )
+    if states.size <= (MAX_TABLE if agent.policy_is_a_table else MAX_SEARCHED):
+        keys, chosen = list(range(states.size)), agent.greedy_policy().tolist()
+    else:
+        keys = sorted(agent.policy_summary()[0])
+        chosen = [
+            actions.encode(agent.predict(states.decode(key), deterministic=True)[0]) for key in keys
+        ]
+    if not keys:
+        raise DynaloopError("This agent has not acted anywhere yet. Train it, then export it.")
+    seen = np.array([_flat(states.decode(key)) for key in keys])
+    masks, fallback = agent.conventions.masks, _flat(actions.decode(0))
+    rows, held = np.arange(len(keys)), Held()
+    if masks.in_observation:
+        rows = rows[[1 in masks.held_by(states.decode(key)) for key in keys]]
+        held = _held_in(states.decode(0))
+    tried = np.random.default_rng(0).choice(rows, VECTORS)
+    values = seen[tried] if held.length else with_faults(seen[tried])
+    expected = [
+        _flat(agent.predict(states.decode(keys[row]), deterministic=True)[0]) if valid else fallback
+        for row, valid in zip(tried, np.isfinite(values).all(axis=1), strict=True)
+    ]
+    constants = {
+        "ROWS": len(keys),
+        "OBSERVATIONS": seen,
+        "ACTIONS": np.array([_flat(actions.decode(action)) for action in chosen]),
+    }
+    if masked := masks.in_observation or masks.has_method or agent.has_met_masks:
+        constants |= {"RANKS": _ranks(agent, keys, chosen), **mask_constants(masks, fallback, held)}
+    else:
+        constants["FALLBACK"] = np.array(fallback)
+    takes, gives = numbered("observation", seen.shape[1]), numbered("action", len(fallback))
+    results, tolerances = np.array(expected), np.zeros(len(gives))
+    return Portable("table", takes, gives, constants, values, results, tolerances, masked=masked)

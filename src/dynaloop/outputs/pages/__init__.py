@@ -1,1 +1,0 @@
-"""One module per `kind` of recipe, each with `page(summary, details)`."""

@@ -1,0 +1,1 @@
+"""Improving a policy in a model."""

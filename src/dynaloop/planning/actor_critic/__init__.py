@@ -1,0 +1,1 @@
+"""An actor and its critic, trained on imagined rollouts."""

@@ -1,0 +1,65 @@
+"""Run folders: everything needed to read a result again, and to reproduce it."""
+
+import json
+import platform
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from dynaloop.core.errors import DynaloopError
+from dynaloop.core.formats import check_format
+from dynaloop.core.store import from_json, read_text, tagged, to_json
+from dynaloop.runs.recipe import RECIPE_FORMAT
+from dynaloop.runs.result import Result
+from dynaloop.runs.run import RESULT_FORMAT, library_version
+
+LIBRARIES = ("dynaloop", "gymnasium", "jax", "numba", "numpy", "scipy")
+MAX_RESULT_BYTES = 2**30
+UNFINISHED = "unfinished.json"
+
+
+def recipe_text(result: Result) -> str:
+    """The TOML that reproduces a result."""
+    recipe = {"format": RECIPE_FORMAT, "kind": result.summary["kind"], **result.summary["recipe"]}
+    return tomli_w.dumps(recipe, multiline_strings=True)
+
+
+def summary_text(summary: Mapping[str, Any]) -> str:
+    """Settings may be infinite or NaN, and a sweep's rows hold settings."""
+    settings = {key: tagged(summary[key]) for key in ("recipe", "rows") if key in summary}
+    return to_json({**summary, **settings}, indent=2)
+
+
+def run_files(result: Result) -> dict[str, bytes]:
+    """The files of a run folder by name, apart from the report."""
+    versions = {name: library_version(name) for name in LIBRARIES if name in sys.modules}
+    texts = {
+        "recipe.toml": recipe_text(result),
+        "versions.json": to_json({"python": platform.python_version(), **versions}, indent=2),
+        "details.json": to_json(result.details),
+        "result.json": summary_text(result.summary),
+    }
+    return result.files | {name: text.encode() for name, text in texts.items()}
+
+
+def stored_file(folder: Path, name: str) -> Path:
+    """A file of a run folder, which a run that was killed has not written yet."""
+    if (folder / UNFINISHED).exists() and not (folder / name).exists():
+        raise DynaloopError(f"The run in {folder} has not finished. Go on: dynaloop run {folder}")
+    return folder / name
+
+
+def read_run(folder: Path) -> Result:
+    """The summary and details that a run folder holds."""
+    try:
+        summary, details = (
+            from_json(read_text(stored_file(folder, name), "result", MAX_RESULT_BYTES))
+            for name in ("result.json", "details.json")
+        )
+        check_format(summary["format"], RESULT_FORMAT, folder)
+    except (json.JSONDecodeError, KeyError, TypeError) as error:
+        raise DynaloopError(f"The result in {folder} is damaged. Run its recipe again.") from error
+    return Result(summary, details)

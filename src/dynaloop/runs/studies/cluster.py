@@ -1,0 +1,160 @@
+"""Running cells on a Dask cluster, whose workers need not share a disk with the client.
+
+Each Dask thread hands its cells to a `Worker` process, as a local sweep does. So threads are
+limited in the same way, and a cell that crashes takes no other with it.
+"""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from importlib import invalidate_caches
+from pathlib import Path
+from secrets import token_hex
+from tempfile import TemporaryDirectory
+from threading import get_ident
+from typing import Any, NamedTuple
+
+from dynaloop.core.errors import DynaloopError
+from dynaloop.core.extras import import_extra
+from dynaloop.runs.inputs.loading import computed_imports, noting_imports
+from dynaloop.runs.inputs.record import RECORD
+from dynaloop.runs.inputs.watch import Watch, listening
+from dynaloop.runs.studies.cells import Cell, Sources
+from dynaloop.runs.studies.inputs import Mirror, contents_of, mirrored
+from dynaloop.runs.studies.running import Failure, Outcomes, caught, files_of, store
+from dynaloop.runs.workers import Crashed, Worker
+from dynaloop.worlds.naming import adopt_definitions
+
+SECONDS_TO_CONNECT = 10
+
+
+class _Visit:
+    """One sweep on one Dask thread: a process, and a copy of the client's files."""
+
+    def __init__(self, token: str) -> None:
+        self.token, self.worker, self.disk = token, Worker(), TemporaryDirectory(prefix="dynaloop-")
+
+    def close(self) -> None:
+        self.worker.close()
+        self.disk.cleanup()
+
+
+_visits: dict[int, _Visit] = {}
+
+
+class _Parcel(NamedTuple):
+    """What the cells of one world need from the client, whose paths are only text here."""
+
+    contents: dict[str, bytes]
+    definitions: bytes
+    roots: list[str]
+    named: list[str]
+    busy: set[str]
+    code: dict[str, str | None]
+
+    @classmethod
+    def of(cls, sources: Sources) -> "_Parcel":
+        inputs = sources.inputs
+        texts = inputs.roots, [*inputs.named], inputs.busy, inputs.code
+        return cls(contents_of(inputs), sources.definitions, *texts)
+
+
+def _run_in_copy(job: tuple[dict[str, Any], str, Path, _Parcel]) -> dict[str, bytes] | Failure:
+    recipe, client_folder, root, parcel = job
+
+    def run() -> dict[str, bytes]:
+        mirror = Mirror(root, client_folder)
+        (here := mirrored(client_folder, root)).mkdir(parents=True, exist_ok=True)
+        os.chdir(here)
+        copies = [str(mirrored(folder, root)) for folder in parcel.roots]
+        sys.path[:] = dict.fromkeys([*copies, *sys.path])
+        invalidate_caches()
+        adopt_definitions(parcel.definitions)
+        named = {str(mirror.place_of(text)): text for text in parcel.named}
+        with TemporaryDirectory(dir=root) as scratch:
+            watch = Watch(Path(scratch, RECORD), named, parcel.busy, parcel.code.values())
+            watch.record.touch()
+            for path in computed_imports():
+                watch("imported", Path(path))
+            code = {str(mirrored(path, root)): digest for path, digest in parcel.code.items()}
+            with noting_imports(code), listening(watch):
+                files = files_of(mirror.relocated(recipe), Path(scratch))
+            files[RECORD] = watch.record.read_bytes()
+        return {name: mirror.restored(name, content) for name, content in files.items()}
+
+    return caught(run)
+
+
+def _on_worker(described: str, parcel: _Parcel) -> dict[str, bytes] | Failure:
+    token, recipe, client_folder, seconds = json.loads(described)
+    visit = _visits.get(get_ident())
+    if visit is None or visit.token != token:  # an earlier sweep's code may since have changed
+        if visit:
+            visit.close()
+        visit = _visits[get_ident()] = _Visit(token)
+    root = Path(visit.disk.name).resolve()
+    for path, content in parcel.contents.items():
+        if not (copy := mirrored(path, root)).exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(content)
+    try:
+        job = recipe, client_folder, root, parcel._replace(contents={})
+        return visit.worker.call(_run_in_copy, job, seconds)
+    except Crashed as crash:
+        return Failure(str(crash))
+
+
+def _leave(token: str) -> None:
+    for thread, visit in list(_visits.items()):
+        if visit.token == token:
+            _visits.pop(thread).close()
+
+
+def _connect(distributed: Any, address: str) -> Any:
+    try:
+        client = distributed.Client(address, timeout=SECONDS_TO_CONNECT, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise DynaloopError(
+            f"Cannot reach a Dask scheduler at {address!r}: {error}. "
+            "Start one with `dask scheduler`, and give the address that it prints."
+        ) from error
+    if not client.nthreads():
+        print(f"Waiting for a worker. Start one with: dask worker {address}", file=sys.stderr)
+    return client
+
+
+def run_on_cluster(
+    cells: Sequence[Cell], sweep: Path, address: str, seconds: float | None
+) -> Outcomes:
+    """Each cell as it ends. Dask gives the cells of a lost worker to the others."""
+    distributed, token = import_extra("distributed", "dask", "A cluster"), token_hex(8)
+    with _connect(distributed, address) as client:
+        # A task, unlike scattered data, is made again if the worker that held it is lost.
+        sent = {
+            sources: client.submit(partial(_Parcel, *_Parcel.of(sources)), pure=False)
+            for sources in {cell.variant.sources for cell in cells}
+        }
+        described = [json.dumps([token, cell.recipe, os.getcwd(), seconds]) for cell in cells]
+        files = [sent[cell.variant.sources] for cell in cells]
+        waiting = dict(zip(client.map(_on_worker, described, files), cells, strict=True))
+        try:
+            for future in distributed.as_completed(waiting, loop=client.loop):
+                cell, outcome = waiting.pop(future), caught(future.result)
+                if future.cancelled():
+                    raise DynaloopError(
+                        f"The scheduler at {address} was lost. Start it again, then repeat this "
+                        "command: finished cells are kept."
+                    )
+                if not isinstance(outcome, Failure):
+                    outcome[RECORD] = cell.variant.sources.inputs.first_line() + outcome[RECORD]
+                    outcome = caught(partial(store, outcome, sweep / cell.folder))
+                future.release()
+                yield cell, outcome
+        finally:
+            with suppress(Exception):  # the cluster may be gone
+                if client.status == "running":
+                    client.cancel(list(waiting))
+                    client.run(_leave, token, on_error="ignore")

@@ -1,0 +1,1 @@
+"""The experiments of Sutton and Barto's chapter 8."""

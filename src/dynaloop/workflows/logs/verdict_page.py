@@ -1,0 +1,83 @@
+"""The page for real trials of two controllers."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from dynaloop.report.log_figures import (
+    Json,
+    curve,
+    goal_panels,
+    legend_above,
+    list_table,
+    stacked_size,
+)
+from dynaloop.report.page import (
+    NEUTRAL,
+    REAL,
+    Page,
+    Plot,
+    Section,
+    Table,
+    budget_section,
+    estimate_text,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+COLOURS = {"old": NEUTRAL, "new": REAL}
+
+
+def _draw(summary: Json, details: Json, figure: "Figure") -> None:
+    for index, axes in enumerate(goal_panels(figure, summary["goal"], details)):
+        for role, colour in COLOURS.items():
+            for trial in details[role]:
+                axes.plot(
+                    details["time"], curve(trial[index]), color=colour, label=role, linewidth=1
+                )
+    legend_above(figure)
+
+
+def _figures(each: Json) -> dict[str, str]:
+    rows = {
+        "trials": str(len(each["measured_costs"])),
+        "measured cost": f"{each['measured_cost']:.4g}",
+        "imagined cost": f"{each['imagined_cost']:.4g}",
+    }
+    for name in each["measured_travel"]:
+        rows |= {
+            f"{kind} travel of {name}": f"{each[f'{kind}_travel'][name]:.4g}"
+            for kind in ("measured", "imagined")
+        }
+    return rows
+
+
+def page(summary: Json, details: Json) -> Page:
+    old, new = (_figures(summary[role]) for role in COLOURS)
+    basis = f"The saving is {estimate_text(summary['saving'])}."
+    if summary["threshold"] is not None:
+        basis = (
+            "Without repeats that differ there is no interval, so only a difference of over "
+            f"{summary['threshold']:.2g} counts. Repeat the trials to see smaller ones."
+        )
+    headline = (
+        f"The measured cost went from {old['measured cost']} to {new['measured cost']}; "
+        f"{old['imagined cost']} to {new['imagined cost']} was imagined. {basis}"
+    )
+    signals = len(summary["goal"]["outputs"]) + len(summary["goal"]["inputs"])
+    sections = [
+        budget_section({"Trials": summary["budget"]}),
+        Section(
+            "Measured beside imagined",
+            table=Table(["", *COLOURS], [[k, old[k], new[k]] for k in old]),
+        ),
+        Section(
+            "Closing the loop",
+            "These trials are data too. Give them to `dynaloop fit` beside the first log.",
+            list_table("notes", summary["notes"]),
+        ),
+        Section("The trials", plot=Plot(partial(_draw, summary, details), stacked_size(signals))),
+    ]
+    if summary["notes"]:
+        headline += f" Note: {summary['notes'][0]}"
+    return Page("Real trials", headline, sections, summary["verdict"])

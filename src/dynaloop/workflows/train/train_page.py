@@ -1,0 +1,213 @@
+"""The page for a training run."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dynaloop.report.figures import draw_actions, draw_band, draw_values, fit_to_means, has_arrows
+from dynaloop.report.imagination import imagination_sections
+from dynaloop.report.page import (
+    REAL,
+    Page,
+    Plot,
+    Section,
+    Table,
+    budget_section,
+    estimate_cells,
+    estimate_text,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Json = Mapping[str, Any]
+CURVE_NAMES = {
+    "return": "Return per episode",
+    "length": "Steps per episode",
+    "cumulative_reward": "Cumulative reward",
+}
+
+
+def _rivals(agent: Json) -> dict[str, Json]:
+    """Those that were measured, the one that the verdict is against first."""
+    named = {agent.get("baseline"): agent.get("baseline_return")}
+    named["the untrained policy"] = agent["untrained_return"]
+    return {str(name): measured for name, measured in named.items() if measured}
+
+
+def _measured_section(agents: Json) -> Section:
+    rows, cut = [], ""
+    for label, agent in agents.items():
+        rivals = [(f"  {name}", measured) for name, measured in _rivals(agent).items()]
+        for name, measured in ((label, agent["measured_return"]), *rivals):
+            if measured:
+                episodes = f"{measured['episodes']:,}"
+                if measured["cut_episodes"]:
+                    episodes += f" ({measured['cut_episodes']:,} cut)"
+                    cut = f" Cut means not over after {measured['max_episode_steps']:,} steps."
+                verdict = agent["verdict"] if name == label else ""
+                length = f"{measured['mean_length']:.1f}"
+                rows.append([name, *estimate_cells(measured), episodes, length, verdict])
+    if not rows:
+        return Section("Measured return", "No policy was evaluated.")
+    seeds = max(
+        len(a["measured_return"]["per_seed"]) for a in agents.values() if a["measured_return"]
+    )
+    over = f"{seeds} seeds" if seeds > 1 else "episodes of one seed (--seeds adds more)"
+    return Section(
+        "Measured return",
+        "The greedy policy and its best rival, run in the world from the same starts. "
+        f"Intervals are over {over}.{cut}",
+        Table(["", "return", "95% interval", "episodes", "length", "verdict"], rows),
+    )
+
+
+def _training_section(recipe: Json, agents: Json) -> Section:
+    title, curves = CURVE_NAMES[recipe["curve"]], {a: agents[a]["curve"] for a in agents}
+    unit = "episode" if "training_episodes" in recipe else "step"
+    xs = sorted(set.intersection(*(set(curve["x"]) for curve in curves.values())))
+    # Episode lengths fall early; cumulative reward tells most at the end.
+    shares = (0.04, 0.06, 0.1, 0.2, 0.5, 1) if unit == "episode" else (1 / 3, 1 / 2, 2 / 3, 1)
+    shown = sorted({xs[max(round(share * len(xs)) - 1, 0)] for share in shares if xs})
+    rows = []
+    for label, curve in curves.items():
+        places = [list(curve["x"]).index(x) for x in shown]
+        spread = [f" ± {sd:.2g}" if unit == "step" and sd else "" for sd in curve["sd"]]
+        rows.append([label, *(f"{curve['mean'][i]:.4g}{spread[i]}" for i in places)])
+    seeds = max(agent["seeds"] for agent in agents.values())
+    text = f"Exploration included. Mean of {seeds:,} seeds" + " ± standard deviation" * (
+        unit == "step"
+    )
+    columns = [unit, *(f"{x:,}" for x in shown)]
+    return Section(f"{title} in training", f"{text}.", Table(columns, rows))
+
+
+def _exact_section(agents: Json) -> Section:
+    rows = [
+        [label, *(f"{value:.4f}" for value in (e["value"], best, max(best - e["value"], 0)))]
+        for label, agent in agents.items()
+        if (e := agent.get("exact")) and (best := e["optimal_value"]) is not None
+    ]
+    return Section(
+        "Distance to the optimum",
+        "Discounted value from the start, computed from the world's true dynamics, which the "
+        "agent never saw.",
+        Table(["", "policy", "optimum", "distance"], rows),
+    )
+
+
+def _draw_curves(recipe: Json, details: Json, figure: "Figure") -> None:
+    names = list(dict.fromkeys([recipe["curve"], "length"]))
+    for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
+        for label, agent in details.items():
+            colour = {"color": REAL} if len(details) == 1 else {}
+            draw_band(axes, agent["curves"][name], label, **colour)
+        xlabel = "episode" if "training_episodes" in recipe else "real steps"
+        axes.set(title=CURVE_NAMES[name], xlabel=xlabel)
+        axes.locator_params(axis="x", nbins=5)
+        fit_to_means(axes, [y for agent in details.values() for y in agent["curves"][name]["mean"]])
+        if name == "length":
+            axes.set_ylim(bottom=0)
+    if len(details) > 1:
+        figure.axes[0].legend(figure.axes[0].get_lines(), list(details))
+
+
+def _curves_section(recipe: Json, details: Json) -> Section:
+    if not any(len(agent["curves"]["length"]["x"]) for agent in details.values()):
+        return Section(
+            "Learning curves",
+            "No training episode ended, so there is none to draw. If this world never ends them, "
+            "wrap it in a TimeLimit.",
+        )
+    bands = "95% intervals over seeds" if recipe["seeds"] > 1 else "one standard error each way"
+    return Section(
+        "Learning curves",
+        f"Finished training episodes, exploration included. Bands are {bands}.",
+        plot=Plot(partial(_draw_curves, recipe, details), (8.0, 3.3)),
+    )
+
+
+def _draw_maps(pictures: Json, figure: "Figure") -> None:
+    values = np.array([v for p in pictures.values() for r in p["values"] for v in r], float)
+    limits = float(np.nanmin(values)), float(np.nanmax(values))
+    if all(map(has_arrows, pictures.values())):
+        panels = figure.subplots(-(-len(pictures) // 3), min(len(pictures), 3), squeeze=False)
+        for axes in panels.flat[len(pictures) :]:
+            axes.set_visible(False)
+        for axes, (label, picture) in zip(panels.flat, pictures.items(), strict=False):
+            image = draw_values(axes, picture, limits)
+            axes.set_title(label)
+        figure.colorbar(image, ax=panels, shrink=0.75, label="imagined value")
+        return
+    panels = figure.subplots(len(pictures), 2, squeeze=False)
+    for (left, right), (label, picture) in zip(panels, pictures.items(), strict=True):
+        figure.colorbar(draw_values(left, picture, limits), shrink=0.8, label="imagined value")
+        left.set_title(label)
+        draw_actions(figure, right, picture)
+
+
+def _map_section(pictures: Json) -> Section:
+    first, count = next(iter(pictures.values())), len(pictures)
+    height, width = np.shape(first["values"])
+    if has_arrows(first):
+        inches = -(-count // 3) * min(4.0, 0.6 + 7 / min(count, 3) * height / width)
+    else:
+        inches = 3.4 * count
+    return Section(
+        "Policy and values",
+        "What the first seed believes each state is worth, and what it does there. "
+        f"It never acted in the light grey states. {first.get('note', '')}",
+        plot=Plot(partial(_draw_maps, pictures), (8.0, inches), "compressed"),
+    )
+
+
+def _headline(recipe: Json, agents: Json) -> str:
+    sentences = []
+    for label, agent in agents.items():
+        steps = f"{agent['budget']['real'] // agent['seeds']:,} real steps"
+        measured = agent["measured_return"]
+        if measured and recipe["curve"] != "return":
+            earned = estimate_text(agent["cumulative_reward"])
+            sentences.append(
+                f"{label}: earned {earned} in {steps}. Its policy then measured "
+                f"{measured['mean']:.4g} in {measured['mean_length']:.1f} steps an episode."
+            )
+        elif measured:
+            against = [
+                f", against {r['mean']:.4g} for {name}" for name, r in _rivals(agent).items()
+            ]
+            sentences.append(
+                f"{label}: measured return {estimate_text(measured)} after {steps}"
+                f"{''.join(against[:1])}."
+            )
+        else:
+            sentences.append(f"{label}: not evaluated after {steps}.")
+    return "\n".join(sentences)
+
+
+def page(summary: Json, details: Json) -> Page:
+    recipe, agents = summary["recipe"], summary["agents"]
+    sections = [_measured_section(agents)]
+    if recipe["curve"] != "return":
+        sections.insert(0, _training_section(recipe, agents))
+    if any("exact" in agent for agent in agents.values()):
+        sections.append(_exact_section(agents))
+    sections.append(_curves_section(recipe, details))
+    if pictures := {label: agent["map"] for label, agent in details.items() if agent["map"]}:
+        sections.append(_map_section(pictures))
+    for label, agent in details.items():
+        if seen := agent.get("imagination"):
+            sections += imagination_sections(seen, f": {label}" * (len(details) > 1))
+    budgets = {label: agent["budget"] for label, agent in agents.items()}
+    sections.append(budget_section(budgets, "Summed over seeds." * (recipe["seeds"] > 1)))
+    alone = next(iter(agents.values())) if len(agents) == 1 else {}
+    title = recipe.get("title") or f"{', '.join(agents)} on {recipe['env']}"
+    title += " (stopped early)" * summary["stopped_early"]
+    cautions = [
+        f"{label}: " * (not alone) + text
+        for label, agent in agents.items()
+        for text in agent.get("cautions", [])
+    ]
+    return Page(title, _headline(recipe, agents), sections, alone.get("verdict"), cautions)

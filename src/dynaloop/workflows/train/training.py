@@ -1,0 +1,187 @@
+"""Training and measuring the seeds of a `train` recipe, each from its checkpoint if it has one."""
+
+import re
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from pydantic import Field
+
+from dynaloop.agents.checkpoint import Checkpoint
+from dynaloop.agents.driver import Quota
+from dynaloop.agents.logger import tensorboard_writer
+from dynaloop.core.protocols import NEVER, Progress
+from dynaloop.core.seeds import derive_seed
+from dynaloop.evaluation import curves
+from dynaloop.evaluation.exact import ExactEvaluator
+from dynaloop.evaluation.measure import MAX_EPISODES, Player, require_same_spaces
+from dynaloop.evaluation.policies import blind_policies
+from dynaloop.evaluation.trial import run_trial
+from dynaloop.runs.baselines import Baseline, baseline_policy
+from dynaloop.runs.checkpoints import agent_path
+from dynaloop.runs.seed_runs import SeedRun
+from dynaloop.runs.training_recipe import TrainingRecipe
+from dynaloop.workflows.train.held_out import Recorder, imagination
+from dynaloop.workflows.train.value_map import value_map
+from dynaloop.worlds.known import known_masks, known_model_or_none
+from dynaloop.worlds.naming import make_env
+
+MAX_EXACT_STATES = 50_000
+
+
+class TrainSettings(TrainingRecipe):
+    baseline: Baseline = None
+    steps: int | None = Field(None, ge=1, lt=2**62)
+    training_episodes: int | None = Field(None, ge=1, lt=2**62)
+    episodes: int | None = Field(None, ge=0, le=MAX_EPISODES)
+    max_episode_steps: int | None = Field(None, ge=1, lt=2**62)
+    kept_seeds: int | None = Field(None, ge=1)
+    curve: Literal["return", "length", "cumulative_reward"] = "return"
+    tensorboard: bool | None = None
+
+
+class _Seed(NamedTuple):
+    run: SeedRun
+    agent: Any
+    checkpoint: Checkpoint | None
+    log: Callable[[], None]
+
+
+class Training:
+    """Jobs are numbers in `runs`. Without a folder for checkpoints, nothing is written."""
+
+    def __init__(self, recipe: TrainSettings, folder: Path | None) -> None:
+        if recipe.tensorboard:
+            tensorboard_writer()
+        self.recipe, self.folder = recipe, folder
+        self.baseline = None if recipe.baseline is None else baseline_policy(recipe.baseline)
+        self.first_env = make_env(recipe.env, recipe.env_args)
+        for policy in (self.baseline or {}).values():  # before any real step is spent
+            require_same_spaces(policy, self.first_env)
+        self._unused_envs = [self.first_env]  # a rig may open only once
+        self.entrants = recipe.entrants(self.first_env)
+        usual = next(iter(self.entrants.values()))[0]
+        self.quota = Quota(recipe.steps or usual.usual_steps, recipe.training_episodes or NEVER)
+        self.episodes = usual.usual_episodes if recipe.episodes is None else recipe.episodes
+        self.edges = curves.edges(recipe.training_episodes or self.quota.step)
+        self.runs = [
+            SeedRun(label, index) for index in range(recipe.seeds) for label in self.entrants
+        ]
+
+    def _new_env(self) -> gym.Env:
+        try:
+            return self._unused_envs.pop()
+        except IndexError:
+            return make_env(self.recipe.env, self.recipe.env_args)
+
+    @contextmanager
+    def _opened(self, job: int) -> Iterator[_Seed]:
+        run, checkpoint = self.runs[job], None
+        chosen, settings = self.entrants[run.label]
+        with ExitStack() as stack:
+            env = stack.enter_context(self._new_env())
+            agent = chosen(env, seed=self.recipe.seed + run.index, **settings)
+            if self.folder is not None:
+                checkpoint = Checkpoint(agent_path(self.folder, job), agent, self.quota)
+                checkpoint.resume()
+                run.cut_episodes = stack.enter_context(checkpoint).cut_episodes
+                if self.recipe.tensorboard:
+                    agent.logger.folder = self.folder.parent / "tensorboard" / self._log_name(job)
+            stack.callback(self.keep, run, agent)
+            log = stack.enter_context(agent.logger.following(agent, self.quota.step))
+            yield _Seed(run, agent, checkpoint, log)
+
+    def _log_name(self, job: int) -> str:
+        run, number = self.runs[job], job % len(self.entrants) + 1
+        label = re.sub(r"[^\w=+-]+", "_", run.label)[:80]
+        return f"{number}-{label}-seed-{self.recipe.seed + run.index}"
+
+    def run_seeds(self, jobs: Sequence[int], progress: Progress) -> Generator[int, None, None]:
+        """Fill in the runs of these jobs, and give each number as its run is complete.
+
+        Several learn side by side, which on a GPU costs little more than one.
+        """
+        with ExitStack() as stack:
+            closers = [stack.enter_context(ExitStack()) for _ in jobs]
+            seeds = [c.enter_context(self._opened(j)) for c, j in zip(closers, jobs, strict=True)]
+            agents = [seed.agent for seed in seeds]
+
+            def report() -> None:
+                for seed in seeds:
+                    seed.log()
+                    if seed.checkpoint is not None:
+                        seed.checkpoint.offer()
+                progress(sum(agent.budget.real for agent in agents), self.quota.step * len(seeds))
+
+            def report_measuring(done: int, total: int) -> None:
+                for seed in seeds:
+                    if seed.checkpoint is not None:
+                        seed.checkpoint.write_if_due()
+                progress(1, 1)
+
+            if len(agents) == 1:
+                agents[0].advance(self.quota, report)
+            else:
+                agents[0].advance_together(agents, [self.quota] * len(agents), report)
+            for seed in seeds:
+                if seed.checkpoint is not None:
+                    seed.checkpoint.snapshot_unless_brief()
+            for job, seed, closer in zip(jobs, seeds, closers, strict=True):
+                self.judge(seed.run, seed.agent, report_measuring)
+                closer.close()
+                yield job
+
+    def _keeps(self, run: SeedRun) -> bool:
+        return run.index < (self.recipe.kept_seeds or self.recipe.seeds)
+
+    def keep(self, run: SeedRun, agent: Any) -> None:
+        episodes = agent.episodes
+        run.budget += agent.budget
+        run.glitches = agent.glitches
+        run.bins = curves.binned(episodes, self.edges, bool(self.recipe.training_episodes))
+        run.milestones = curves.milestones(episodes, agent.budget.real)
+        if self._keeps(run) and agent.budget.real:
+            run.save, run.settings = agent.to_bytes(), agent.settings.model_dump()
+
+    def judge(self, run: SeedRun, agent: Any, progress: Progress) -> None:
+        if self._keeps(run):
+            self._inspect(run, agent, agent.env)
+            if self.episodes:
+                self._measure(run, agent, agent.env, progress)
+
+    def _inspect(self, run: SeedRun, agent: Any, env: gym.Env) -> None:
+        if run.index == 0 and hasattr(agent, "policy_summary"):
+            run.picture = value_map(agent, env)
+        mdp = known_model_or_none(env) if getattr(agent, "policy_is_a_table", False) else None
+        if mdp is not None and mdp.n_states <= MAX_EXACT_STATES and agent.settings.gamma <= 0.999:
+            exact_evaluator = ExactEvaluator(mdp, agent.settings.gamma)
+            policy = agent.greedy_policy()
+            if agent.has_met_masks:  # which bind also in states that it has never seen
+                states, masks = np.arange(mdp.n_states), known_masks(env, mdp)
+                policy, _ = agent.predict(states, deterministic=True, action_masks=masks)
+            run.exact = {
+                "value": exact_evaluator.value(policy),
+                "optimal_value": exact_evaluator.optimal,
+            }
+
+    def _measure(self, run: SeedRun, agent: Any, env: gym.Env, progress: Progress) -> None:
+        chosen, settings = self.entrants[run.label]
+        seed, limit = agent.seed, self.recipe.max_episode_steps
+        recorder = Recorder(env) if run.index == 0 and hasattr(agent, "rounds") else None
+        own = Player(agent, recorder or env, seed, limit, witnessed=True)
+        if self.baseline is None:
+            policies: dict[str, Any] = blind_policies(env.action_space, derive_seed(seed, "rivals"))
+            untrained = [Player(chosen(env, seed=seed, **settings), env, seed, limit, run.budget)]
+        else:
+            policies, untrained = self.baseline, []
+        rivals = {name: Player(p, env, seed, limit, run.budget) for name, p in policies.items()}
+        run_trial(own, list(rivals.values()), untrained, self.episodes, progress)
+        run.trained = own.evaluation()
+        run.untrained = untrained[0].evaluation() if untrained else None
+        run.rivals = {name: rival.evaluation() for name, rival in rivals.items()}
+        agent.logger.record_evaluation(run.trained)
+        if recorder is not None:
+            run.imagination = imagination(agent, recorder, run.trained.mean)
