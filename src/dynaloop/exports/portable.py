@@ -6,13 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from dynaloop.agents.masks import KEY, is_nested
 from dynaloop.core.errors import DynaloopError
-from dynaloop.exports.masks import Held, mask_constants
 
 VECTORS = 40
-MAX_TABLE = 100_000  # observations that are listed whether or not the agent met them
-MAX_SEARCHED = 5_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +38,10 @@ def with_faults(values: np.ndarray) -> np.ndarray:
     values = values.astype(float)
     values[len(values) // 2, 0], values[len(values) // 2 + 3, -1] = np.nan, np.inf
     return values
+
+
+def numbered(role: str, count: int) -> list[str]:
+    return [role] if count == 1 else [f"{role}[{index}]" for index in range(count)]
 
 
 def of_controller(stored: Mapping[str, Any]) -> Portable:
@@ -131,70 +131,12 @@ def of_decisions(
     )
 
 
-def _flat(element: Any) -> list[int]:
-    """A discrete observation or action as whole numbers, in the order that `Codec` numbers them."""
-    if isinstance(element, Mapping):
-        element = tuple(element[name] for name in sorted(element, key=str))
-    if isinstance(element, tuple):
-        return [number for part in element for number in _flat(part)]
-    return np.ravel(element).tolist()
-
-
-def numbered(role: str, count: int) -> list[str]:
-    return [role] if count == 1 else [f"{role}[{index}]" for index in range(count)]
-
-
-def _held_in(observation: Mapping[str, Any]) -> Held:
-    before = {name: part for name, part in observation.items() if str(name) < KEY}
-    mask = observation[KEY]
-    return Held(len(_flat(before)), len(_flat(mask)), is_nested=is_nested(mask))
-
-
-def _ranks(agent: Any, keys: list[int], chosen: list[int]) -> np.ndarray:
-    """Each action's place in each state, from worst to best. `chosen` wins its ties."""
-    scores = agent.action_scores(keys)
-    ties = np.random.default_rng(0).random(scores.shape)  # a fixed order can loop for ever
-    (ties if agent.policy_is_a_table else scores)[np.arange(len(keys)), chosen] = np.inf
-    return np.lexsort((ties, scores)).argsort().astype(float)
-
-
-def of_tabular(agent: Any) -> Portable:
-    from dynaloop.core.spaces import Codec
-
-    states, actions = (
-        Codec(agent.observation_space, "observation"),
-        Codec(agent.action_space, "action"),
-    )
-    if states.size <= (MAX_TABLE if agent.policy_is_a_table else MAX_SEARCHED):
-        keys, chosen = list(range(states.size)), agent.greedy_policy().tolist()
-    else:
-        keys = sorted(agent.policy_summary()[0])
-        chosen = [
-            actions.encode(agent.predict(states.decode(key), deterministic=True)[0]) for key in keys
-        ]
-    if not keys:
-        raise DynaloopError("This agent has not acted anywhere yet. Train it, then export it.")
-    seen = np.array([_flat(states.decode(key)) for key in keys])
-    masks, fallback = agent.conventions.masks, _flat(actions.decode(0))
-    rows, held = np.arange(len(keys)), Held()
-    if masks.in_observation:
-        rows = rows[[1 in masks.held_by(states.decode(key)) for key in keys]]
-        held = _held_in(states.decode(0))
-    tried = np.random.default_rng(0).choice(rows, VECTORS)
-    values = seen[tried] if held.length else with_faults(seen[tried])
-    expected = [
-        _flat(agent.predict(states.decode(keys[row]), deterministic=True)[0]) if valid else fallback
-        for row, valid in zip(tried, np.isfinite(values).all(axis=1), strict=True)
-    ]
-    constants = {
-        "ROWS": len(keys),
-        "OBSERVATIONS": seen,
-        "ACTIONS": np.array([_flat(actions.decode(action)) for action in chosen]),
-    }
-    if masked := masks.in_observation or masks.has_method or agent.has_met_masks:
-        constants |= {"RANKS": _ranks(agent, keys, chosen), **mask_constants(masks, fallback, held)}
-    else:
-        constants["FALLBACK"] = np.array(fallback)
-    takes, gives = numbered("observation", seen.shape[1]), numbered("action", len(fallback))
-    results, tolerances = np.array(expected), np.zeros(len(gives))
-    return Portable("table", takes, gives, constants, values, results, tolerances, masked=masked)
+def of_improved(stored: Mapping[str, Any], baseline: bool) -> Portable:
+    """From the policy.json that `improve` wrote."""
+    if stored["kind"] == "continuous":
+        return of_controller((stored["summary"]["baseline"] if baseline else stored)["controller"])
+    if baseline:
+        raise DynaloopError(
+            "A discrete log's baseline is the practice that it logged. Leave out --baseline."
+        )
+    return of_decisions(stored["shares"], stored["replacements"])
