@@ -38,7 +38,7 @@ class Corridor(gym.Env):
         return factor * self.episodes
 
 
-class Witness(callbacks.BaseCallback):
+class Recorder(callbacks.BaseCallback):
     def _on_training_start(self):
         self.seen = []
 
@@ -95,8 +95,8 @@ class Drawn(gym.Wrapper):
 
 
 def compare_with_dqn():
-    DQN("MlpPolicy", Corridor(), learning_starts=1000).learn(600, theirs := Witness())
-    dl.Dyna(Corridor()).learn(600, ours := Witness())
+    DQN("MlpPolicy", Corridor(), learning_starts=1000).learn(600, theirs := Recorder())
+    dl.Dyna(Corridor()).learn(600, ours := Recorder())
     assert ours.seen == theirs.seen
     print("A callback sees the same 600 steps as under DQN")
 

@@ -70,7 +70,9 @@ def test_a_users_own_env_and_its_prints_stay_off_stdout(command, name):
     agent = only_agent(command("train", name, "--steps", "200", "--seeds", "3", "--json"))
     assert agent["measured_return"]["per_seed"] == [1, 1, 1]
     assert agent["budget"]["real"] == 600
-    assert agent["budget"]["evaluation"] == 3 * (2 * 200 + 4 * 10)  # three rivals and a guest
+    assert agent["budget"]["evaluation"] == 3 * (
+        2 * 200 + 4 * 10
+    )  # three rivals and the untrained policy
     assert len(agent["saves"]) == 3
 
 

@@ -15,7 +15,7 @@ from dynaloop.core.seeds import derive_seed
 from dynaloop.core.settings import whole_number
 from dynaloop.core.signals import require_single_env
 from dynaloop.core.store import PathLike, write_atomically
-from dynaloop.evaluation.measure import Evaluation, Player, require_same_spaces
+from dynaloop.evaluation.measure import Evaluation, Evaluator, require_same_spaces
 
 __all__ = [
     "BaseCallback",
@@ -150,7 +150,7 @@ class EvalCallback(_Periodic):
     def _on_period(self) -> bool:
         agent, best = self.model, self.best_mean_reward
         agent.use_every_step()
-        measured = Player(agent, self.eval_env, self._seed()).measure(self.n_eval_episodes)
+        measured = Evaluator(agent, self.eval_env, self._seed()).measure(self.n_eval_episodes)
         self.evaluations_timesteps.append(self.num_timesteps)
         self.evaluations_results.append(measured.returns.tolist())
         self.evaluations_length.append(measured.lengths.tolist())

@@ -14,7 +14,7 @@ import dynaloop as dl
 from dynaloop.agents.masks import ActionMasks
 from dynaloop.callbacks import EvalCallback
 from dynaloop.core.spaces import Codec
-from dynaloop.evaluation.policies import blind_policies
+from dynaloop.evaluation.policies import open_loop_policies
 
 
 @st.composite
@@ -84,9 +84,9 @@ def test_no_forbidden_action_in_a_loop_of_ones_own_nor_from_predict(name, tmp_pa
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if "neural" not in name])
-def test_blind_rivals_take_every_allowed_action_and_no_other(name):
+def test_open_loop_rivals_take_every_allowed_action_and_no_other(name):
     env = Rules(name)
-    for rival in blind_policies(env.action_space, seed=0).values():
+    for rival in open_loop_policies(env.action_space, seed=0).values():
         dl.evaluate(rival, env, 20)
     assert env.taken == env.every_allowed_action()
 

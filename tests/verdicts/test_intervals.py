@@ -58,8 +58,8 @@ def test_constant_gains_need_as_many_pairs_as_the_sign_test():
     assert str(estimate([-13, -13, -13])) == "-13 (every time)"
 
 
-@pytest.mark.parametrize("entrants", [2, 5])
-def test_a_steady_drift_cancels_exactly(entrants):
-    orders = np.array(list(balanced_orders(entrants, 36, seed=3)))
-    times = np.argsort(orders.ravel(), kind="stable").reshape(entrants, -1)
+@pytest.mark.parametrize("policies", [2, 5])
+def test_a_steady_drift_cancels_exactly(policies):
+    orders = np.array(list(balanced_orders(policies, 36, seed=3)))
+    times = np.argsort(orders.ravel(), kind="stable").reshape(policies, -1)
     assert times.shape[1] == 36 and not np.ptp(times.sum(axis=1))

@@ -8,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 import dynaloop as dl
-from dynaloop.evaluation.policies import blind_policies
+from dynaloop.evaluation.policies import open_loop_policies
 from dynaloop.report.page import page_for
 from dynaloop.runs.recipe import build_recipe
 from dynaloop.runs.run import run_recipe
@@ -129,7 +129,7 @@ def test_evaluate_carries_a_policys_state_and_marks_the_starts():
     ],
 )
 def test_the_constant_rivals_are_in_the_space(space, names):
-    rivals = blind_policies(space, 0)
+    rivals = open_loop_policies(space, 0)
     assert list(rivals) == [*(f"constant action {name}" for name in names), "random actions"]
     assert all(space.contains(rival(None)) for rival in rivals.values())
 
@@ -140,7 +140,7 @@ def test_compiled_random_actions_earn_their_exact_value():
     for _ in range(30):
         onward = mdp.probability * (mdp.reward + (values + np.zeros(mdp.n_states))[mdp.next_state])
         values = np.bincount(mdp.pairs() // 2, onward) / 2
-    found = dl.evaluate(blind_policies(env.action_space, 0)["random actions"], env, 3000)
+    found = dl.evaluate(open_loop_policies(env.action_space, 0)["random actions"], env, 3000)
     assert found.mean == pytest.approx(mdp.start_value(values), abs=3 * found.returns.std() / 54)
 
 

@@ -5,7 +5,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from dynaloop.agents.conventions import Conventions
-from dynaloop.core.ownership import bare_world, fingerprint, take_ownership, time_limits
+from dynaloop.core.ownership import (
+    bare_world,
+    count_toward_time_limits,
+    fingerprint,
+    take_ownership,
+)
 from dynaloop.core.protocols import NEVER
 from dynaloop.core.seeds import generator_state, reset_seed, restore_generator
 
@@ -74,7 +79,6 @@ class Driver(ABC):
         return {
             "world": world.checkpoint_state(),
             "random": generator_state(world.np_random),
-            "elapsed": [wrapper._elapsed_steps for wrapper in time_limits(self.env)],
             "position": self._position() if goes_on else None,
         }
 
@@ -87,7 +91,6 @@ class Driver(ABC):
         if place["random"] is not None:
             restore_generator(world.np_random, place["random"])
         if place["position"] is not None:
-            for wrapper, elapsed in zip(time_limits(self.env), place["elapsed"], strict=True):
-                wrapper._elapsed_steps = elapsed
+            count_toward_time_limits(self.env, self.episode_length, new_episode=False)
             self._return_to(place["position"])
             self._left_as = self._fingerprint()

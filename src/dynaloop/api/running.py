@@ -20,6 +20,7 @@ from dynaloop.runs.recipe import build_recipe, code_names, load_recipe
 from dynaloop.runs.result import Result
 from dynaloop.runs.run import with_recipe
 from dynaloop.runs.store import UNFINISHED, recipe_text, run_files, summary_text
+from dynaloop.worlds.naming import restoring_sys_path
 
 
 def name_for_env(env: str) -> str:
@@ -78,6 +79,7 @@ def _summary(recipe: Settings, name: str, out: PathLike | None) -> dict[str, Any
     return from_json(summary_json(result, folder))
 
 
+@restoring_sys_path()
 def run(
     recipe: PathLike | Mapping[str, Any], out: PathLike | None = None, **settings: Any
 ) -> dict[str, Any]:
@@ -87,6 +89,7 @@ def run(
     return _summary(load_recipe(recipe, settings), Path(recipe).stem, out or if_unfinished(recipe))
 
 
+@restoring_sys_path()
 def train(env: str, out: PathLike | None = None, **settings: Any) -> dict[str, Any]:
     """`dynaloop train`, with its options and settings as keywords. Gives what `--json` prints."""
     if not isinstance(env, str):

@@ -17,6 +17,7 @@ from dynaloop.runs.store import run_files
 from dynaloop.runs.studies.compare import Question, run_comparison
 from dynaloop.runs.studies.grid import read_grid
 from dynaloop.runs.studies.sweep import TABLE, Machines, Sweep, is_sweep, run_sweep
+from dynaloop.worlds.naming import restoring_sys_path
 
 
 def _store(result: Result, folder: Path) -> None:
@@ -69,6 +70,7 @@ def _reported(result: Result, folder: Path) -> dict[str, Any]:
     return from_json(summary_json(result, folder))
 
 
+@restoring_sys_path()
 def sweep(
     recipe: PathLike | Mapping[str, Any],
     grid: Mapping[str, Any] | None = None,
@@ -95,6 +97,7 @@ def sweep(
     )
 
 
+@restoring_sys_path()
 def compare(
     *runs: PathLike | Mapping[str, Any],
     metric: str | None = None,

@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
+from dynaloop.core.internals.gymnasium import max_episode_steps
 from dynaloop.core.seeds import generator_state
 
 
@@ -38,14 +39,33 @@ def fingerprint(env: gym.Env) -> list[Any]:
     return [
         generator_state(env.unwrapped.np_random),
         vars(env.unwrapped).get("_dynaloop_users"),
-        *(wrapper._elapsed_steps for wrapper in time_limits(env)),
+        *(n for wrapper in _time_limits(env) for n in vars(wrapper).values() if type(n) is int),
     ]
 
 
-def time_limits(env: gym.Env) -> list[Any]:
+def _time_limits(env: gym.Env) -> list[TimeLimit]:
     return [layer for layer in layers(env) if isinstance(layer, TimeLimit)]
 
 
 def time_limit(env: gym.Env) -> int | None:
     """The most steps that an episode may take, if a wrapper limits them."""
-    return min((wrapper._max_episode_steps for wrapper in time_limits(env)), default=None)
+    return min(map(max_episode_steps, _time_limits(env)), default=None)
+
+
+class _Idle(gym.Env):
+    def step(self, action: Any) -> Any:
+        return None, 0, False, False, {}
+
+
+def count_toward_time_limits(env: gym.Env, steps: int, new_episode: bool) -> None:
+    """Have the time limits count steps that the world inside took without them."""
+    for wrapper in _time_limits(env):
+        world = wrapper.env
+        try:
+            wrapper.env = _Idle()
+            if new_episode:
+                wrapper.reset()
+            for _ in range(steps):
+                wrapper.step(None)
+        finally:
+            wrapper.env = world

@@ -22,8 +22,8 @@ import numpy as np
 # A file system's clock is coarse, so a second edit this soon may leave a file's dates as they were.
 _SETTLED_NANOSECONDS = 2_000_000_000
 _BOOKKEEPING = {"__dict__", "__weakref__", "__doc__", "__firstlineno__", "__slotnames__"}
-_BOOKKEEPING |= {"_abc_impl", "_np_random", "__annotations__", "__annotate_func__"}
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+_BOOKKEEPING |= {"_abc_impl", "__annotations__", "__annotate_func__"}
+_GENERATORS = np.random.Generator | np.random.RandomState | random.Random
 
 
 @lru_cache(maxsize=2**16)
@@ -129,8 +129,10 @@ class Fingerprint:
             return ()
         if hasattr(type(value), "__get__") and hasattr(value, "__dict__"):  # a decorated function
             return [getattr(value, name, None) for name in ("__wrapped__", "func")]
-        if isinstance(value, gym.Space):
-            return [self._attributes(value)]
+        if isinstance(value, gym.Space):  # whose generator is None until it is first used
+            return [
+                part for part in vars(value).values() if not isinstance(part, _GENERATORS | None)
+            ]
         try:
             reduced = value.__reduce_ex__(4)
         except Exception:  # such as a lock or an open port, which has no content to compare

@@ -58,8 +58,8 @@ def rebuild(description: Mapping[str, Any]) -> gym.Space:
         case "Tuple":
             return spaces.Tuple([rebuild(part) for _, part in description["parts"]])
         case "Discrete" | "MultiDiscrete" as kind:
-            dtype = description.get("dtype", "int64")
-            return getattr(spaces, kind)(description["n"], start=description["start"], dtype=dtype)
+            options = {key: description[key] for key in description.keys() & {"start", "dtype"}}
+            return getattr(spaces, kind)(description["n"], **options)
         case "Box":
             low, high = np.array(description["bounds"], float).astype(description["dtype"])
             return spaces.Box(low, high, low.shape, description["dtype"])

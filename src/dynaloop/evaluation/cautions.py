@@ -14,7 +14,7 @@ MUCH_OUTSIDE = 0.25  # of the steps
 FAR_APART = 0.3  # of the larger return, beyond the measured interval
 
 
-class Witness:
+class Diagnostics:
     """Watches the first steps and starts of an agent's evaluation."""
 
     def __init__(self, agent: Learner) -> None:

@@ -18,9 +18,9 @@ from dynaloop.core.seeds import reset_seed
 from dynaloop.core.settings import whole_number
 from dynaloop.core.signals import checked_reward, require_single_env
 from dynaloop.core.spaces import describe, is_discrete
-from dynaloop.evaluation.cautions import Witness
+from dynaloop.evaluation.cautions import Diagnostics
 from dynaloop.evaluation.intervals import Estimate, estimate
-from dynaloop.evaluation.policies import Blind, Caller, action_checker
+from dynaloop.evaluation.policies import OpenLoopPolicy, PolicyAdapter, action_checker
 
 MAX_EPISODES = 10_000_000
 
@@ -76,14 +76,14 @@ def require_same_spaces(policy: Any, env: gym.Env) -> None:
             )
 
 
-class Player:
-    """Plays one policy's episodes in a world, one at a time, and keeps their results.
+class Evaluator:
+    """Runs one policy's episodes in a world, one at a time, and keeps their results.
 
-    Episodes are numbered, and players with the same `seed` meet the same start in the same one.
+    Episodes are numbered, and evaluators with the same `seed` meet the same start in the same one.
 
     Args:
         budget: Is charged for the steps, in place of the policy's own.
-        witnessed: Whether to set an agent's episodes beside its data and its model.
+        diagnose: Whether to set an agent's episodes beside its data and its model.
     """
 
     def __init__(
@@ -93,37 +93,43 @@ class Player:
         seed: int,
         max_episode_steps: int | None = None,
         budget: Budget | None = None,
-        witnessed: bool = False,
+        diagnose: bool = False,
     ) -> None:
         require_single_env(env)
         require_same_spaces(policy, env)
         limit = default_episode_steps(env) if max_episode_steps is None else max_episode_steps
         self.limit = whole_number("max_episode_steps", limit, least=1)
-        self.env, self.seed, self._caller = env, whole_number("seed", seed), Caller(policy)
+        self.env, self.seed, self._adapter = env, whole_number("seed", seed), PolicyAdapter(policy)
         own_budget = getattr(policy, "budget", None)
         self._budget = budget or (own_budget if isinstance(own_budget, Budget) else Budget())
-        self._witness = Witness(policy) if witnessed and isinstance(policy, Learner) else None
+        self._diagnostics = (
+            Diagnostics(policy) if diagnose and isinstance(policy, Learner) else None
+        )
         own = policy.conventions if isinstance(policy, BaseAgent) else None
         obeys = own is None or own.masks.obey
         masks = ActionMasks(env.observation_space, env.action_space, env, obeys)
-        is_users = not (own or isinstance(policy, Blind))
+        is_users = not (own or isinstance(policy, OpenLoopPolicy))
         self._read_mask = masks.as_given if is_users else masks.of_step
         self._checked = action_checker(env.action_space) if is_users else lambda action: action
         self._measuring = Measuring(env, normalised=not (own and own.learned_in_world_units))
         self._policy_units: Any = own.given_world_units if own else nullcontext
         self._episode: Any = self._episode_in_python
         if isinstance(env.observation_space, gym.spaces.Discrete) and (
-            isinstance(policy, Blind) or getattr(policy, "policy_is_a_table", False)
+            isinstance(policy, OpenLoopPolicy) or getattr(policy, "policy_is_a_table", False)
         ):
-            from dynaloop.evaluation.table_player import table_player  # only now is Numba needed
+            from dynaloop.evaluation.table_episodes import (
+                table_episodes,
+            )  # only now is Numba needed
 
-            self._episode = table_player(policy, env, self._budget, self._witness) or self._episode
+            self._episode = (
+                table_episodes(policy, env, self._budget, self._diagnostics) or self._episode
+            )
         self.returns: list[float] = []
         self._lengths: list[int] = []
         self._cut = 0
         self._timed_out: list[int] = []  # the lengths of episodes that did not terminate
 
-    def play(self) -> None:
+    def run_episode(self) -> None:
         take_ownership(self.env)
         seed = reset_seed(self.seed, "evaluation", len(self.returns))
         with self._measuring.held(), self._policy_units():
@@ -136,15 +142,15 @@ class Player:
 
     def _episode_in_python(self, seed: int, limit: int) -> tuple[float, int, bool, bool]:
         """The return, the length, and whether the world terminated or truncated the episode."""
-        env, witness, act = self.env, self._witness, self._caller.new_episode()
+        env, diagnostics, act = self.env, self._diagnostics, self._adapter.new_episode()
         total, length, terminated, truncated = 0.0, 0, False, False
         observation, info = env.reset(seed=seed)
-        if witness is not None:
-            witness.see_start(observation)
+        if diagnostics is not None:
+            diagnostics.see_start(observation)
         try:
             while length < limit and not (terminated or truncated):
-                if witness is not None:
-                    witness.see(observation)
+                if diagnostics is not None:
+                    diagnostics.see(observation)
                 action = self._checked(act(observation, self._read_mask(observation, info)))
                 observation, reward, terminated, truncated, info = env.step(action)
                 length += 1
@@ -156,7 +162,7 @@ class Player:
     def evaluation(self) -> Evaluation:
         returns, lengths = np.array(self.returns), np.array(self._lengths)
         horizon = round(np.mean(self._timed_out or self.limit))
-        found = {} if self._witness is None else self._witness.findings(returns, horizon)
+        found = {} if self._diagnostics is None else self._diagnostics.findings(returns, horizon)
         return Evaluation(
             **vars(estimate(returns)),
             returns=returns,
@@ -171,7 +177,7 @@ class Player:
         if (episodes := whole_number("episodes", episodes, least=1)) > MAX_EPISODES:
             raise DynaloopError(f"episodes cannot be {episodes:,}. Give at most {MAX_EPISODES:,}.")
         for episode in range(episodes):
-            self.play()
+            self.run_episode()
             progress(episode + 1, episodes)
         return self.evaluation()
 
@@ -194,4 +200,4 @@ def evaluate(
         agent: An agent, anything with Stable-Baselines3's `predict`, or a function from an
             observation to an action.
     """
-    return Player(agent, env, seed, max_episode_steps, witnessed=True).measure(episodes, progress)
+    return Evaluator(agent, env, seed, max_episode_steps, diagnose=True).measure(episodes, progress)

@@ -55,7 +55,7 @@ def action_checker(space: gym.Space) -> Callable[[Any], Any]:
     return checked if isinstance(space, spaces.Box) else lambda action: action
 
 
-class Caller:
+class PolicyAdapter:
     """Has a policy act through episodes, and carries its state within each.
 
     The policy has Stable-Baselines3's `predict`, or is a function of the observation. Either is
@@ -99,7 +99,7 @@ class Caller:
         return act
 
 
-class Blind:
+class OpenLoopPolicy:
     """Ignores the observation: it holds one action, or with None, acts at random.
 
     Where that action is masked, it takes a random one that is allowed.
@@ -151,11 +151,11 @@ def _text(action: Any) -> str:
     return numbers if np.size(action) == 1 else f"[{numbers}{', ...' * (np.size(action) > 6)}]"
 
 
-def blind_policies(space: gym.Space, seed: int) -> dict[str, Blind]:
+def open_loop_policies(space: gym.Space, seed: int) -> dict[str, OpenLoopPolicy]:
     """Random actions and a few constant ones, among them doing nothing, by name."""
     shares: list[Any] = [0, 0.5, 1]
     if isinstance(space, spaces.Discrete) and space.n <= MAX_CONSTANT_ACTIONS:
         shares = list(np.linspace(0, 1, space.n))
     actions = [_constant(space, share) for share in (None, *shares)]
     named = {"random actions": None} | {f"constant action {_text(a)}": a for a in actions[::-1]}
-    return {name: Blind(space, named[name], seed) for name in sorted(named)}
+    return {name: OpenLoopPolicy(space, named[name], seed) for name in sorted(named)}

@@ -8,14 +8,14 @@ import numpy as np
 from dynaloop.core.protocols import Progress
 from dynaloop.core.seeds import derive_seed
 from dynaloop.evaluation.intervals import RISK, Estimate, estimate_gain, over_seeds
-from dynaloop.evaluation.measure import Player
+from dynaloop.evaluation.measure import Evaluator
 from dynaloop.evaluation.verdict import verdict
 
 FIRST_REVIEW = 10  # rounds
 
 
-def balanced_orders(entrants: int, rounds: int, seed: int) -> Iterator[list[int]]:
-    """The order of play in each round.
+def balanced_orders(policies: int, rounds: int, seed: int) -> Iterator[list[int]]:
+    """The order of the policies in each round.
 
     Every order is matched by its reverse, so a steady drift cancels. They come at random within
     each ten rounds, so no cycle of the world's can keep step with them.
@@ -23,33 +23,37 @@ def balanced_orders(entrants: int, rounds: int, seed: int) -> Iterator[list[int]
     generator = np.random.default_rng(derive_seed(seed, "order of play"))
     for first in range(0, rounds, FIRST_REVIEW):
         count = min(FIRST_REVIEW, rounds - first)
-        orders = generator.permuted(np.tile(np.arange(entrants), (-(-count // 2), 1)), axis=1)
+        orders = generator.permuted(np.tile(np.arange(policies), (-(-count // 2), 1)), axis=1)
         yield from generator.permutation(np.vstack([orders, orders[:, ::-1]])[:count]).tolist()
 
 
-def _beats(winner: Player, loser: Player) -> bool:
+def _beats(winner: Evaluator, loser: Evaluator) -> bool:
     return verdict(estimate_gain(np.subtract(winner.returns, loser.returns))) == "better"
 
 
 def run_trial(
-    own: Player, rivals: Sequence[Player], guests: Sequence[Player], rounds: int, progress: Progress
+    own: Evaluator,
+    rivals: Sequence[Evaluator],
+    references: Sequence[Evaluator],
+    rounds: int,
+    progress: Progress,
 ) -> None:
-    """Play rounds of one episode each. Guests are there for reference, until the first review.
+    """Run rounds of one episode each. The `references` take part until the first review.
 
     Real episodes are dear, so whenever the rounds have doubled, a rival retires if it trails the
     best one and has clearly lost to that or to the policy.
     """
-    players, review = [own, *rivals, *guests], FIRST_REVIEW
-    playing = set(players)
-    for done, order in enumerate(balanced_orders(len(players), rounds, own.seed), start=1):
-        for player in map(players.__getitem__, order):
-            if player in playing:
-                player.play()
+    evaluators, review = [own, *rivals, *references], FIRST_REVIEW
+    running = set(evaluators)
+    for done, order in enumerate(balanced_orders(len(evaluators), rounds, own.seed), start=1):
+        for evaluator in map(evaluators.__getitem__, order):
+            if evaluator in running:
+                evaluator.run_episode()
                 progress(done, rounds)
         if done == review:
-            review, left = 2 * review, [rival for rival in rivals if rival in playing]
+            review, left = 2 * review, [rival for rival in rivals if rival in running]
             best = max(left, key=lambda rival: sum(rival.returns))
-            playing = {own, best, *(r for r in left if not (_beats(own, r) or _beats(best, r)))}
+            running = {own, best, *(r for r in left if not (_beats(own, r) or _beats(best, r)))}
 
 
 def gain_over_best(differences: Mapping[str, Sequence[np.ndarray]]) -> tuple[str, Estimate]:

@@ -57,10 +57,10 @@ class Race:
 
     def _line_up(self, setup: MazeSetup) -> None:
         self.agents = {
-            side: class_of(entrant.agent)(
+            side: class_of(chosen.agent)(
                 make_env(MAZE, setup.env_args), seed=setup.seed, **setup.settings_of(side)
             )
-            for side, entrant in setup.entrants.items()
+            for side, chosen in setup.sides.items()
         }
         for agent in self.agents.values():
             watch(agent)
@@ -128,9 +128,9 @@ class Race:
                 "The race has not begun, so there is nothing to export. Press Play."
             )
         first, tables, agents = self.first_setup, {}, {}
-        for side, entrant in first.entrants.items():
-            label = f"{side.upper()} {entrant.agent}"
-            tables[label] = {"agent": entrant.agent, **first.settings_of(side)}
+        for side, chosen in first.sides.items():
+            label = f"{side.upper()} {chosen.agent}"
+            tables[label] = {"agent": chosen.agent, **first.settings_of(side)}
             agents[label] = deepcopy(self.agents[side])
             watch(agents[label], 0)
         recipe = train.Recipe.checked(

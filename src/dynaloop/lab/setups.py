@@ -46,7 +46,7 @@ class CartSetup(Settings):
     fresh_starts: int = Field(0, ge=0, le=100)
 
 
-class Entrant(Settings):
+class AgentSetup(Settings):
     """An agent, and the settings that the two need not share."""
 
     agent: str
@@ -75,8 +75,8 @@ class MazeSetup(Settings):
     gamma: float = Field(0.95, ge=0, le=0.99)
     epsilon: float = Field(0.1, ge=0, le=1)
     model: Literal["last", "counts"] = "last"
-    a: Entrant
-    b: Entrant
+    a: AgentSetup
+    b: AgentSetup
 
     @field_validator("layout", "later_layout")
     @classmethod
@@ -97,7 +97,7 @@ class MazeSetup(Settings):
         return self
 
     @property
-    def entrants(self) -> dict[str, Entrant]:
+    def sides(self) -> dict[str, AgentSetup]:
         return {"a": self.a, "b": self.b}
 
     @property
@@ -107,8 +107,8 @@ class MazeSetup(Settings):
 
     def settings_of(self, side: str) -> dict[str, Any]:
         """The shared settings and its own, as far as that side's agent has them."""
-        offered = dict(self) | dict(self.entrants[side])
-        return {name: offered[name] for name in controls_of(self.entrants[side].agent)}
+        offered = dict(self) | dict(self.sides[side])
+        return {name: offered[name] for name in controls_of(self.sides[side].agent)}
 
 
 class Advance(Settings):
@@ -129,7 +129,7 @@ def class_of(agent: str) -> Any:
 
 @cache
 def controls_of(agent: str) -> list[str]:
-    offered = [*MazeSetup.model_fields, *Entrant.model_fields]
+    offered = [*MazeSetup.model_fields, *AgentSetup.model_fields]
     return [name for name in offered if name in class_of(agent).Settings.model_fields]
 
 
@@ -139,7 +139,7 @@ def story(preset: str) -> dict[str, Any]:
     world: Any = make_env(recipe.env, recipe.env_args).unwrapped
     values = dict(world.settings) | recipe.settings
     shared = {name: value for name, value in values.items() if name in MazeSetup.model_fields}
-    own = {name: value for name, value in values.items() if name in Entrant.model_fields}
+    own = {name: value for name, value in values.items() if name in AgentSetup.model_fields}
     *agents, seed = STORIES[preset]
     a, b = (own | {"agent": agent} for agent in agents)
     return {

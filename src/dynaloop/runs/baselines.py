@@ -7,7 +7,7 @@ from pydantic import AfterValidator
 
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.reuse import Fingerprint, is_importable
-from dynaloop.evaluation.policies import Caller
+from dynaloop.evaluation.policies import PolicyAdapter
 from dynaloop.worlds.naming import imported
 
 
@@ -46,5 +46,5 @@ def baseline_policy(baseline: str) -> dict[str, Any]:
         raise DynaloopError(
             f"Cannot make {baseline} with no arguments: {error}. Make one, and name that."
         ) from error
-    Caller(policy)  # refuses what is no policy
+    PolicyAdapter(policy)  # refuses what is no policy
     return {baseline.partition(" #")[0]: policy}

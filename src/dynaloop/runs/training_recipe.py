@@ -46,9 +46,9 @@ class TrainingRecipe(Settings):
             raise ValueError("The last seed would pass 2**63. Give a smaller seed.")
         return self
 
-    def entrants(self, env: Any) -> dict[str, tuple[Any, dict[str, Any]]]:
+    def agent_configs(self, env: Any) -> dict[str, tuple[Any, dict[str, Any]]]:
         """For each label, the agent's class and its checked settings."""
-        entrants, known, used = {}, set(type(self).model_fields), set()
+        configs, known, used = {}, set(type(self).model_fields), set()
         for label, table in (self.agents or {"": {}}).items():
             own = dict(table)
             chosen = agent_class(str(own.pop("agent", self.agent)), env)
@@ -57,12 +57,12 @@ class TrainingRecipe(Settings):
             known |= set(fields)
             used |= set(shared)
             settings = chosen.Settings.checked(shared | own)
-            entrants[label or chosen.name] = chosen, settings.model_dump(exclude_unset=True)
+            configs[label or chosen.name] = chosen, settings.model_dump(exclude_unset=True)
         for name in self.settings.keys() - used:
             if name not in known:
                 raise unknown("setting", name, known - {"settings"})
             raise DynaloopError(
                 f"Every agent in this recipe has its own {name}, so yours would change nothing. "
-                f"Set it for one of them: --set 'agents.{next(iter(entrants))}.{name}=...'."
+                f"Set it for one of them: --set 'agents.{next(iter(configs))}.{name}=...'."
             )
-        return entrants
+        return configs

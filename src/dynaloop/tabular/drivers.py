@@ -10,7 +10,7 @@ from typing import Any
 from dynaloop.agents.conventions import Conventions
 from dynaloop.agents.driver import SLICE_SECONDS, Driver, Quota
 from dynaloop.core.compiled import undispatched
-from dynaloop.core.ownership import take_ownership, time_limit, time_limits
+from dynaloop.core.ownership import count_toward_time_limits, take_ownership, time_limit
 from dynaloop.core.protocols import NEVER
 from dynaloop.core.signals import checked_reward
 from dynaloop.core.table_env import TableEnv, as_table
@@ -97,8 +97,7 @@ class TabularDriver(Driver):
 
     def _run_compiled(self, world: TableEnv, last_step: int, last_episode: int) -> None:
         memory, limit = self.memory, time_limit(self.env) or NEVER
-        wrappers = time_limits(self.env)
-        elapsed = max((w._elapsed_steps for w in wrappers), default=0) if self.row else -1
+        elapsed, first_step = self.episode_length if self.row else -1, memory.count("real")
         while memory.count("real") < last_step and memory.count("episodes") < last_episode:
             if memory.count("states") > LARGE_WORLD:  # room for it all, which spares later copies
                 outcomes = len(world.table.next_state) + 2 * memory.actions.size
@@ -121,8 +120,8 @@ class TabularDriver(Driver):
                 last_episode,
             )
         self.row = memory.find(world.position["state"].item()) if elapsed >= 0 else 0
-        for wrapper in wrappers:
-            wrapper._elapsed_steps = max(elapsed, 0)
+        taken = memory.count("real") - first_step
+        count_toward_time_limits(self.env, min(elapsed, taken), new_episode=elapsed <= taken)
 
     def _run_in_python(self, step: Step, steps: int, last_episode: int) -> None:
         memory = self.memory

@@ -5,11 +5,12 @@ import importlib.util
 import os
 import pickle
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
+from threading import Lock
 from types import ModuleType
 from typing import Any
 
@@ -25,6 +26,30 @@ from dynaloop.core.signals import require_single_env
 FORMS = "Give a Gymnasium id, a maze.txt, package.module:Class or file.py:Class."
 
 _files: dict[Path, ModuleType] = {}
+_added_to_path: list[str] = []
+_calls: list[None] = []  # one for each `restoring_sys_path` that is open, in any thread
+_path_lock = Lock()
+
+
+@contextmanager
+def restoring_sys_path() -> Iterator[None]:
+    """Around a public call. The folders of the user's code stay importable only until it ends."""
+    _calls.append(None)
+    try:
+        yield
+    finally:
+        with _path_lock:
+            _calls.pop()
+            while _added_to_path and not _calls:
+                with suppress(ValueError):  # the user's code has removed it
+                    sys.path.remove(_added_to_path.pop())
+
+
+def _add_to_path(folder: str, place: int) -> None:
+    with _path_lock:
+        if folder not in sys.path or (place == 0 and folder not in _added_to_path):
+            sys.path.insert(place, folder)
+            _added_to_path.append(folder)
 
 
 def is_maze_file(name: str) -> bool:
@@ -32,21 +57,19 @@ def is_maze_file(name: str) -> bool:
 
 
 def _import_file(path: Path) -> ModuleType:
-    if path in _files:  # several seeds must not run the user's file several times
-        return _files[path]
-    spec = importlib.util.spec_from_file_location(f"_user_{path.stem}", path)
-    if spec is None or spec.loader is None or not path.is_file():
-        raise DynaloopError(f"There is no Python file {path}. Check the path.")
-    sys.path.insert(0, str(path.parent))  # as `python file.py` does, so its neighbours import
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    _files[path] = module
-    return module
+    _add_to_path(str(path.parent), 0)  # as `python file.py` does, so its neighbours import
+    if path not in _files:  # several seeds must not run the user's file several times
+        spec = importlib.util.spec_from_file_location(f"_user_{path.stem}", path)
+        if spec is None or spec.loader is None or not path.is_file():
+            raise DynaloopError(f"There is no Python file {path}. Check the path.")
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        _files[path] = module
+    return _files[path]
 
 
 def _import_module(name: str) -> ModuleType:
-    if "" not in sys.path:
-        sys.path.append("")  # as `python -m` does, so that a package in this folder is found
+    _add_to_path("", len(sys.path))  # as `python -m` does, so that a package here is found
     try:
         return importlib.import_module(name)
     except (ModuleNotFoundError, TypeError, ValueError) as error:

@@ -40,9 +40,9 @@ class BranchingSettings(RandomTaskSettings):
 
 
 class BranchingTask(TableEnv):
-    """Sutton and Barto's figure 8.8: equally likely successors, and a chance of ending.
+    """Sutton and Barto's figure 8.8: equally likely successors, and a chance of termination.
 
-    Each transition's reward, ending included, was drawn once from N(0, 1).
+    Each transition's reward, a terminal one's too, was drawn once from N(0, 1).
     """
 
     def __init__(self, **settings: Any) -> None:

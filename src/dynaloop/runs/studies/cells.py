@@ -112,14 +112,14 @@ def _one_agent_each(
     recipe: TrainingRecipe, env: Any
 ) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
     """Split up, so that a change to one agent does not run the others again."""
-    entrants = recipe.entrants(env)
+    configs = recipe.agent_configs(env)
     shared = recipe.model_dump(
         mode="json", exclude_defaults=True, exclude={"agent", "agents", "settings", *NO_EFFECT}
     )
     if kind_of(recipe) == "train":  # which gives every agent the first one's usual budget
-        first = next(iter(entrants.values()))[0]
+        first = next(iter(configs.values()))[0]
         shared = {"steps": first.usual_steps, "episodes": first.usual_episodes} | shared
-    for label, (chosen, settings) in entrants.items():
+    for label, (chosen, settings) in configs.items():
         own = chosen.Settings.checked(settings).model_dump(mode="json", exclude_defaults=True)
         table = {"agents": {label: {"agent": chosen.name, **own}}}
         yield {"label": label} if recipe.agents else {}, shared | table

@@ -31,7 +31,7 @@ from dynaloop.worlds.naming import adopt_definitions
 SECONDS_TO_CONNECT = 10
 
 
-class _Visit:
+class _Workspace:
     """One sweep on one Dask thread: a process, and a copy of the client's files."""
 
     def __init__(self, token: str) -> None:
@@ -42,10 +42,10 @@ class _Visit:
         self.disk.cleanup()
 
 
-_visits: dict[int, _Visit] = {}
+_workspaces: dict[int, _Workspace] = {}
 
 
-class _Parcel(NamedTuple):
+class _Payload(NamedTuple):
     """What the cells of one world need from the client, whose paths are only text here."""
 
     contents: dict[str, bytes]
@@ -56,30 +56,30 @@ class _Parcel(NamedTuple):
     code: dict[str, str | None]
 
     @classmethod
-    def of(cls, sources: Sources) -> "_Parcel":
+    def of(cls, sources: Sources) -> "_Payload":
         inputs = sources.inputs
         texts = inputs.roots, [*inputs.named], inputs.busy, inputs.code
         return cls(contents_of(inputs), sources.definitions, *texts)
 
 
-def _run_in_copy(job: tuple[dict[str, Any], str, Path, _Parcel]) -> dict[str, bytes] | Failure:
-    recipe, client_folder, root, parcel = job
+def _run_in_copy(job: tuple[dict[str, Any], str, Path, _Payload]) -> dict[str, bytes] | Failure:
+    recipe, client_folder, root, payload = job
 
     def run() -> dict[str, bytes]:
         mirror = Mirror(root, client_folder)
         (here := mirrored(client_folder, root)).mkdir(parents=True, exist_ok=True)
         os.chdir(here)
-        copies = [str(mirrored(folder, root)) for folder in parcel.roots]
+        copies = [str(mirrored(folder, root)) for folder in payload.roots]
         sys.path[:] = dict.fromkeys([*copies, *sys.path])
         invalidate_caches()
-        adopt_definitions(parcel.definitions)
-        named = {str(mirror.place_of(text)): text for text in parcel.named}
+        adopt_definitions(payload.definitions)
+        named = {str(mirror.place_of(text)): text for text in payload.named}
         with TemporaryDirectory(dir=root) as scratch:
-            watch = Watch(Path(scratch, RECORD), named, parcel.busy, parcel.code.values())
+            watch = Watch(Path(scratch, RECORD), named, payload.busy, payload.code.values())
             watch.record.touch()
             for path in computed_imports():
                 watch("imported", Path(path))
-            code = {str(mirrored(path, root)): digest for path, digest in parcel.code.items()}
+            code = {str(mirrored(path, root)): digest for path, digest in payload.code.items()}
             with noting_imports(code), listening(watch):
                 files = files_of(mirror.relocated(recipe), Path(scratch))
             files[RECORD] = watch.record.read_bytes()
@@ -88,29 +88,31 @@ def _run_in_copy(job: tuple[dict[str, Any], str, Path, _Parcel]) -> dict[str, by
     return caught(run)
 
 
-def _on_worker(described: str, parcel: _Parcel) -> dict[str, bytes] | Failure:
+def _on_worker(described: str, payload: _Payload) -> dict[str, bytes] | Failure:
     token, recipe, client_folder, seconds = json.loads(described)
-    visit = _visits.get(get_ident())
-    if visit is None or visit.token != token:  # an earlier sweep's code may since have changed
-        if visit:
-            visit.close()
-        visit = _visits[get_ident()] = _Visit(token)
-    root = Path(visit.disk.name).resolve()
-    for path, content in parcel.contents.items():
+    workspace = _workspaces.get(get_ident())
+    if (
+        workspace is None or workspace.token != token
+    ):  # an earlier sweep's code may since have changed
+        if workspace:
+            workspace.close()
+        workspace = _workspaces[get_ident()] = _Workspace(token)
+    root = Path(workspace.disk.name).resolve()
+    for path, content in payload.contents.items():
         if not (copy := mirrored(path, root)).exists():
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(content)
     try:
-        job = recipe, client_folder, root, parcel._replace(contents={})
-        return visit.worker.call(_run_in_copy, job, seconds)
+        job = recipe, client_folder, root, payload._replace(contents={})
+        return workspace.worker.call(_run_in_copy, job, seconds)
     except Crashed as crash:
         return Failure(str(crash))
 
 
 def _leave(token: str) -> None:
-    for thread, visit in list(_visits.items()):
-        if visit.token == token:
-            _visits.pop(thread).close()
+    for thread, workspace in list(_workspaces.items()):
+        if workspace.token == token:
+            _workspaces.pop(thread).close()
 
 
 def _connect(distributed: Any, address: str) -> Any:
@@ -134,7 +136,7 @@ def run_on_cluster(
     with _connect(distributed, address) as client:
         # A task, unlike scattered data, is made again if the worker that held it is lost.
         sent = {
-            sources: client.submit(partial(_Parcel, *_Parcel.of(sources)), pure=False)
+            sources: client.submit(partial(_Payload, *_Payload.of(sources)), pure=False)
             for sources in {cell.variant.sources for cell in cells}
         }
         described = [json.dumps([token, cell.recipe, os.getcwd(), seconds]) for cell in cells]

@@ -1,5 +1,6 @@
 """Sums of rewards along a Markov chain, right even where episodes last 1e30 steps."""
 
+import os
 from functools import cached_property, partial
 
 import numpy as np
@@ -7,7 +8,12 @@ from scipy import sparse
 from scipy.linalg import lu_solve, solve_triangular
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import bicgstab
-from threadpoolctl import ThreadpoolController
+
+_users_variables = set(os.environ)
+from threadpoolctl import ThreadpoolController  # noqa: E402
+
+for _name in set(os.environ) - _users_variables:  # that import sets one
+    del os.environ[_name]
 
 FEW_STATES = 64
 ITERATE_FROM = 1000  # states

@@ -44,15 +44,15 @@ def _shortest_path(env: gym.Env) -> int:
 def check(recipe: Recipe) -> tuple[int, dict[str, Any]]:
     """The length of the maze's shortest path, and the agents."""
     env = make_env(recipe.env, recipe.env_args)
-    return _shortest_path(env), recipe.entrants(env)
+    return _shortest_path(env), recipe.agent_configs(env)
 
 
 def run(recipe: Recipe, progress: Progress) -> Result:
-    shortest, entrants = check(recipe)
+    shortest, configs = check(recipe)
 
     def until_short(job: tuple[str, int, int], report: Progress) -> tuple[Budget, int, bool]:
         label, scale, index = job
-        chosen, settings = entrants[label]
+        chosen, settings = configs[label]
         agent = chosen(_maze(recipe, scale), seed=recipe.seed + index, **settings)
         trial, limit = _maze(recipe, scale), int(recipe.slack * shortest * scale)
         short = False
@@ -62,10 +62,10 @@ def run(recipe: Recipe, progress: Progress) -> Result:
         direct_updates = agent.budget.real * agent.settings.parameters().get("direct", False)
         return agent.budget, direct_updates + agent.budget.imagined, short
 
-    jobs = list(product(entrants, recipe.scales, range(recipe.seeds)))
+    jobs = list(product(configs, recipe.scales, range(recipe.seeds)))
     outputs = iter(run_jobs_once(until_short, jobs, progress, recipe.threads))
     agents: dict[str, Any] = {}
-    for label in entrants:
+    for label in configs:
         runs = [[next(outputs) for _ in range(recipe.seeds)] for _ in recipe.scales]
         agents[label] = {
             "updates": [asdict(estimate([updates for _, updates, _ in row])) for row in runs],

@@ -33,17 +33,17 @@ class Recipe(TrainingRecipe):
 def check(recipe: Recipe) -> tuple[MDP, dict[str, Any], float]:
     """The world's true model, the agents, and the gamma that they share."""
     env = make_env(recipe.env, recipe.env_args)
-    mdp, entrants = known_model(env), recipe.entrants(env)
-    gammas = {chosen.Settings.checked(settings).gamma for chosen, settings in entrants.values()}
+    mdp, configs = known_model(env), recipe.agent_configs(env)
+    gammas = {chosen.Settings.checked(settings).gamma for chosen, settings in configs.values()}
     if len(gammas) > 1 or max(gammas) == 1:
         raise DynaloopError(
             "The agents can only be compared at one gamma, under 1. Set it for all."
         )
-    return mdp, entrants, gammas.pop()
+    return mdp, configs, gammas.pop()
 
 
 def run(recipe: Recipe, progress: Progress) -> Result:
-    mdp, entrants, gamma = check(recipe)
+    mdp, configs, gamma = check(recipe)
     exact_evaluator = ExactEvaluator(mdp, gamma)
     checkpoints = {
         axis: np.unique(np.geomspace(max(most / span, 1), most, POINTS).round().astype(int))
@@ -55,7 +55,7 @@ def run(recipe: Recipe, progress: Progress) -> Result:
 
     def learn(job: tuple[str, str, int], report: Progress) -> tuple[list[float], Budget]:
         label, axis, index = job
-        chosen, settings = entrants[label]
+        chosen, settings = configs[label]
         world = make_env(recipe.env, recipe.env_args)
         agent, values, spent = chosen(world, seed=recipe.seed + index, **settings), [], 0
         for goal in checkpoints[axis]:
@@ -71,9 +71,9 @@ def run(recipe: Recipe, progress: Progress) -> Result:
             raise DynaloopError("The world changed, so it has no one optimum. Use dynaloop train.")
         return values, agent.budget
 
-    jobs = list(product(entrants, checkpoints, range(recipe.seeds)))
+    jobs = list(product(configs, checkpoints, range(recipe.seeds)))
     outputs = iter(run_jobs_once(learn, jobs, progress, recipe.threads))
-    agents: dict[str, Any] = {label: {} for label in entrants}
+    agents: dict[str, Any] = {label: {} for label in configs}
     for agent in agents.values():
         budget = Budget()
         for axis, x in checkpoints.items():

@@ -50,15 +50,15 @@ def run_all(training: Training, finished: Finished, progress: Progress) -> None:
         progress(round(1000 * (total - len(jobs) * (1 - done / whole))), 1000 * total)
 
     size, threads = 1, 1
-    if all(chosen.batches_seeds() for chosen, _ in training.entrants.values()):
+    if all(chosen.batches_seeds() for chosen, _ in training.configs.values()):
         size = SEEDS_PER_BATCH
     elif training.baseline is None and as_table(training.first_env) is not None:
         threads = recipe.threads or usable_cores()
-        for chosen, settings in training.entrants.values():  # compile where Ctrl-C is heard
+        for chosen, settings in training.configs.values():  # compile where Ctrl-C is heard
             chosen(make_env(recipe.env, recipe.env_args), **settings).learn(1)
     elif (processes := min(_processes(training), len(jobs))) > 1:
         # Stepping an environment in Python holds the GIL, so threads would gain nothing.
-        _Crew(training, finished, jobs).run(processes - 1, run_here, progress)
+        _WorkerPool(training, finished, jobs).run(processes - 1, run_here, progress)
         return
     batches = [jobs[first : first + size] for first in range(0, len(jobs), size)]
     run_jobs(run_here, batches, overall, threads)
@@ -73,7 +73,7 @@ def _processes(training: Training) -> int:
     return training.recipe.threads or (usable_cores() if simulated else 1)
 
 
-class _Crew:
+class _WorkerPool:
     """This process, and workers that take seeds from the same list once they are ready."""
 
     def __init__(self, training: Training, finished: Finished, jobs: list[int]) -> None:

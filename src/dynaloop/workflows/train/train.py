@@ -23,7 +23,7 @@ def _gather(training: Training, stopped: BaseException | None) -> Result:
     result = Result({"stopped_early": stopped is not None, "agents": {}}, stopped=stopped)
     if cut := sum(run.cut_episodes for run in training.runs):
         result.summary["episodes_cut_by_resuming"] = cut
-    for number, (label, (chosen, _)) in enumerate(training.entrants.items(), start=1):
+    for number, (label, (chosen, _)) in enumerate(training.configs.items(), start=1):
         runs = [run for run in training.runs if run.label == label and run.budget.real]
         if not runs:
             continue

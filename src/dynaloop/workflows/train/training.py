@@ -17,8 +17,8 @@ from dynaloop.core.protocols import NEVER, Progress
 from dynaloop.core.seeds import derive_seed
 from dynaloop.evaluation import curves
 from dynaloop.evaluation.exact import ExactEvaluator
-from dynaloop.evaluation.measure import MAX_EPISODES, Player, require_same_spaces
-from dynaloop.evaluation.policies import blind_policies
+from dynaloop.evaluation.measure import MAX_EPISODES, Evaluator, require_same_spaces
+from dynaloop.evaluation.policies import open_loop_policies
 from dynaloop.evaluation.trial import run_trial
 from dynaloop.runs.baselines import Baseline, baseline_policy
 from dynaloop.runs.checkpoints import agent_path
@@ -62,13 +62,13 @@ class Training:
         for policy in (self.baseline or {}).values():  # before any real step is spent
             require_same_spaces(policy, self.first_env)
         self._unused_envs = [self.first_env]  # a rig may open only once
-        self.entrants = recipe.entrants(self.first_env)
-        usual = next(iter(self.entrants.values()))[0]
+        self.configs = recipe.agent_configs(self.first_env)
+        usual = next(iter(self.configs.values()))[0]
         self.quota = Quota(recipe.steps or usual.usual_steps, recipe.training_episodes or NEVER)
         self.episodes = usual.usual_episodes if recipe.episodes is None else recipe.episodes
         self.edges = curves.edges(recipe.training_episodes or self.quota.step)
         self.runs = [
-            SeedRun(label, index) for index in range(recipe.seeds) for label in self.entrants
+            SeedRun(label, index) for index in range(recipe.seeds) for label in self.configs
         ]
 
     def _new_env(self) -> gym.Env:
@@ -80,7 +80,7 @@ class Training:
     @contextmanager
     def _opened(self, job: int) -> Iterator[_Seed]:
         run, checkpoint = self.runs[job], None
-        chosen, settings = self.entrants[run.label]
+        chosen, settings = self.configs[run.label]
         with ExitStack() as stack:
             env = stack.enter_context(self._new_env())
             agent = chosen(env, seed=self.recipe.seed + run.index, **settings)
@@ -95,7 +95,7 @@ class Training:
             yield _Seed(run, agent, checkpoint, log)
 
     def _log_name(self, job: int) -> str:
-        run, number = self.runs[job], job % len(self.entrants) + 1
+        run, number = self.runs[job], job % len(self.configs) + 1
         label = re.sub(r"[^\w=+-]+", "_", run.label)[:80]
         return f"{number}-{label}-seed-{self.recipe.seed + run.index}"
 
@@ -168,16 +168,20 @@ class Training:
             }
 
     def _measure(self, run: SeedRun, agent: Any, env: gym.Env, progress: Progress) -> None:
-        chosen, settings = self.entrants[run.label]
+        chosen, settings = self.configs[run.label]
         seed, limit = agent.seed, self.recipe.max_episode_steps
         recorder = Recorder(env) if run.index == 0 and hasattr(agent, "rounds") else None
-        own = Player(agent, recorder or env, seed, limit, witnessed=True)
+        own = Evaluator(agent, recorder or env, seed, limit, diagnose=True)
         if self.baseline is None:
-            policies: dict[str, Any] = blind_policies(env.action_space, derive_seed(seed, "rivals"))
-            untrained = [Player(chosen(env, seed=seed, **settings), env, seed, limit, run.budget)]
+            policies: dict[str, Any] = open_loop_policies(
+                env.action_space, derive_seed(seed, "rivals")
+            )
+            untrained = [
+                Evaluator(chosen(env, seed=seed, **settings), env, seed, limit, run.budget)
+            ]
         else:
             policies, untrained = self.baseline, []
-        rivals = {name: Player(p, env, seed, limit, run.budget) for name, p in policies.items()}
+        rivals = {name: Evaluator(p, env, seed, limit, run.budget) for name, p in policies.items()}
         run_trial(own, list(rivals.values()), untrained, self.episodes, progress)
         run.trained = own.evaluation()
         run.untrained = untrained[0].evaluation() if untrained else None

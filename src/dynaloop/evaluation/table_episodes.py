@@ -13,8 +13,8 @@ from dynaloop.core.ownership import time_limit
 from dynaloop.core.protocols import NEVER
 from dynaloop.core.seeds import derive_seed
 from dynaloop.core.table_env import as_table, take_step
-from dynaloop.evaluation.cautions import Witness
-from dynaloop.evaluation.policies import Blind
+from dynaloop.evaluation.cautions import Diagnostics
+from dynaloop.evaluation.policies import OpenLoopPolicy
 
 SLICE_STEPS = 5_000_000  # short enough for Ctrl-C
 AT_RANDOM = -1
@@ -45,10 +45,10 @@ def _follow(
     return total, taken, unknown, terminated
 
 
-def table_player(
-    policy: Any, env: gym.Env, budget: Budget, witness: Witness | None
+def table_episodes(
+    policy: Any, env: gym.Env, budget: Budget, diagnostics: Diagnostics | None
 ) -> Callable[[int, int], tuple[float, int, bool, bool]] | None:
-    """Plays episodes as stepping `env` would. None unless `env` is a built-in world."""
+    """Runs episodes as stepping `env` would. None unless `env` is a built-in world."""
     if (world := as_table(env)) is None or world.may_be_masked:
         return None
     states, actions = world.table[:2]
@@ -56,16 +56,16 @@ def table_player(
         map(gym.spaces.Discrete, (states, actions))
     ):
         return None  # its spaces were redeclared, and only stepping checks them
-    if isinstance(policy, Blind):
+    if isinstance(policy, OpenLoopPolicy):
         table = np.full(states, AT_RANDOM if policy.action is None else policy.action, np.int64)
     else:
         table = policy.greedy_policy()
-    known = np.ones(states, bool) if witness is None else policy.known_states()
+    known = np.ones(states, bool) if diagnostics is None else policy.known_states()
     if len(table) != states or not AT_RANDOM <= table.min() <= table.max() < actions:
         return None  # the policy is another world's, and stepping says how it misfits
     truncates_at = time_limit(env) or NEVER
 
-    def play(seed: int, limit: int) -> tuple[float, int, bool, bool]:
+    def run_episode(seed: int, limit: int) -> tuple[float, int, bool, bool]:
         start, total, length, ended = world.restart(seed), 0.0, 0, False
         while not ended and (steps := min(limit - length, truncates_at - length, SLICE_STEPS)):
             salt = derive_seed(seed, "actions", length) >> 1
@@ -74,10 +74,10 @@ def table_player(
             )
             length += taken
             budget.evaluation += taken
-            if witness is not None:
-                witness.count(taken, unknown)
-        if witness is not None:
-            witness.see_start(start)
+            if diagnostics is not None:
+                diagnostics.count(taken, unknown)
+        if diagnostics is not None:
+            diagnostics.see_start(start)
         return total, length, ended, length == truncates_at
 
-    return play
+    return run_episode

@@ -1,0 +1,1 @@
+"""All reaches into other libraries' internals, each only on versions that it was tried on."""
