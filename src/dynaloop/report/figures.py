@@ -1,18 +1,15 @@
 """Drawings that several pages share."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+from dynaloop.report.page import Axes, Figure, Json
 
 ARROWS_UP_TO = 40  # cells on a side; on a larger grid the policy is shown in colour
 
 
-def draw_band(axes: "Axes", curve: Mapping[str, Any], label: str, **style: Any) -> None:
+def draw_band(axes: Axes, curve: Json, label: str, **style: Any) -> None:
     """A mean with its interval."""
     style = {"marker": "o" if len(curve["x"]) == 1 else "", **style}  # one point makes no line
     (line,) = axes.plot(curve["x"], curve["mean"], label=label, linewidth=1.6, **style)
@@ -21,18 +18,18 @@ def draw_band(axes: "Axes", curve: Mapping[str, Any], label: str, **style: Any) 
     )
 
 
-def fit_to_means(axes: "Axes", means: list[float]) -> None:
+def fit_to_means(axes: Axes, means: list[float]) -> None:
     """Keep a few wide intervals from flattening the curves."""
     if means and (span := max(means) - min(means)):
         low, high = axes.get_ylim()
         axes.set_ylim(max(low, min(means) - span / 5), min(high, max(means) + span / 5))
 
 
-def has_arrows(picture: Mapping[str, Any]) -> bool:
+def has_arrows(picture: Json) -> bool:
     return "moves" in picture and max(np.shape(picture["values"])) <= ARROWS_UP_TO
 
 
-def draw_values(axes: "Axes", picture: Mapping[str, Any], limits: tuple[float, float]) -> Any:
+def draw_values(axes: Axes, picture: Json, limits: tuple[float, float]) -> Any:
     """State values in colour, with walls, marks and greedy arrows where there is room."""
     values = np.array(picture["values"], float)
     image = axes.imshow(values, "Oranges", vmin=limits[0], vmax=limits[1], interpolation="none")
@@ -66,7 +63,7 @@ def draw_values(axes: "Axes", picture: Mapping[str, Any], limits: tuple[float, f
     return image
 
 
-def draw_actions(figure: "Figure", axes: "Axes", picture: Mapping[str, Any]) -> None:
+def draw_actions(figure: Figure, axes: Axes, picture: Json) -> None:
     from matplotlib import colormaps
 
     count = picture["n_actions"]

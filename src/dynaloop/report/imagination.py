@@ -1,20 +1,13 @@
-"""Report sections that set a neural agent's imagination beside the world."""
+"""Report sections that set what any model imagined beside the world."""
 
-from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dynaloop.report.page import IMAGINED, NEUTRAL, REAL, Plot, Section
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-Json = Mapping[str, Any]
+from dynaloop.report.page import IMAGINED, NEUTRAL, REAL, Figure, Json, Plot, Section
 
 
-def _draw_returns(seen: Json, figure: "Figure") -> None:
+def _draw_returns(seen: Json, figure: Figure) -> None:
     axes, episodes = figure.subplots(), seen["episodes"]
     steps, imagined = ([one[key] for one in seen["rounds"]] for key in ("step", "imagined_return"))
     axes.plot(steps, imagined, ".--", color=IMAGINED, label="imagined")
@@ -27,7 +20,7 @@ def _draw_returns(seen: Json, figure: "Figure") -> None:
     axes.legend()
 
 
-def _draw_errors(errors: list[Json], figure: "Figure") -> None:
+def _draw_errors(errors: list[Json], figure: Figure) -> None:
     axes, lengths = figure.subplots(), [error["length"] for error in errors]
     model, still = (np.array([e[key] for e in errors]) for key in ("model", "standing_still"))
     moves = (still > 0).all(axis=0)
@@ -43,23 +36,20 @@ def _draw_errors(errors: list[Json], figure: "Figure") -> None:
     axes.legend()
 
 
-def imagination_sections(seen: Json, suffix: str) -> list[Section]:
-    sections = [
-        Section(
-            f"Imagined against measured return{suffix}",
-            "For the first seed. After each learning round the policy played whole episodes in the "
-            "model, from the starts of real ones. Only measured returns show that it is good.",
-            plot=Plot(partial(_draw_returns, seen), (8.0, 3.3)),
-        )
-    ]
-    if seen["rollout_errors"]:
-        sections.append(
-            Section(
-                f"Model error against rollout length{suffix}",
-                "The model replays the actions of the evaluation episodes, which it never learned "
-                "from. Each thin line is one number of the observation: the model's root mean "
-                "square error, as a share of the error of predicting that nothing moves.",
-                plot=Plot(partial(_draw_errors, seen["rollout_errors"]), (8.0, 3.3)),
-            )
-        )
-    return sections
+def returns_section(seen: Json, suffix: str) -> Section:
+    return Section(
+        f"Imagined against measured return{suffix}",
+        "For the first seed. After each learning round the policy played whole episodes in the "
+        "model, from the starts of real ones. Only measured returns show that it is good.",
+        plot=Plot(partial(_draw_returns, seen), (8.0, 3.3)),
+    )
+
+
+def rollout_error_sections(errors: list[Json], suffix: str = "") -> list[Section]:
+    text = (
+        "The model replays the actions of episodes that it never learned from. Each thin line is "
+        "one number of the observation: the model's root mean square error, as a share of the "
+        "error of predicting that nothing moves."
+    )
+    plot = Plot(partial(_draw_errors, errors), (8.0, 3.3))
+    return [Section(f"Model error against rollout length{suffix}", text, plot=plot)] * bool(errors)

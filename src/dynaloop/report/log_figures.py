@@ -1,21 +1,11 @@
 """What the pages about logs share."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence, Sized
+from typing import Any
 
 import numpy as np
 
-from dynaloop.report.page import NEUTRAL, Table
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
-Json = dict[str, Any]
-
-
-def list_table(heading: str, lines: Sequence[str]) -> Table | None:
-    return Table([heading], [[line] for line in lines]) if lines else None
+from dynaloop.report.page import NEUTRAL, Axes, Figure, Json, Plot
 
 
 def curve(values: Any) -> np.ndarray:
@@ -23,7 +13,16 @@ def curve(values: Any) -> np.ndarray:
     return np.array(values, dtype=float)
 
 
-def stacked(figure: "Figure", names: Sequence[str]) -> list["Axes"]:
+def draw_ensemble(
+    axes: Axes, times: Any, curves: Json, pick: Any, colour: str, **style: Any
+) -> None:
+    """The members' consensus, in a band from the lowest to the highest. `pick` indexes a signal."""
+    middle, low, high = (curve(curves[key])[pick] for key in ("middle", "low", "high"))
+    axes.fill_between(times, low, high, color=colour, alpha=0.2, linewidth=0)
+    axes.plot(times, middle, color=colour, **style)
+
+
+def stacked(figure: Figure, names: Sequence[str]) -> list[Axes]:
     """One panel for each signal, over a shared time axis."""
     panels = list(figure.subplots(len(names), sharex=True, squeeze=False)[:, 0])
     for axes, name in zip(panels, names, strict=True):
@@ -32,11 +31,12 @@ def stacked(figure: "Figure", names: Sequence[str]) -> list["Axes"]:
     return panels
 
 
-def stacked_size(panels: int) -> tuple[float, float]:
-    return 8.0, 1.0 + 1.7 * panels
+def stacked_plot(draw: Callable[[Figure], None], *groups: Sized) -> Plot:
+    """Tall enough for a panel for each signal of each group."""
+    return Plot(draw, (8.0, 1.0 + 1.7 * sum(map(len, groups))))
 
 
-def legend_above(figure: "Figure") -> None:
+def legend_above(figure: Figure) -> None:
     entries = {
         label: handle
         for axes in figure.axes
@@ -45,7 +45,7 @@ def legend_above(figure: "Figure") -> None:
     figure.legend(entries.values(), entries, loc="outside upper center", ncols=4)
 
 
-def goal_panels(figure: "Figure", goal: Json, details: Json) -> list["Axes"]:
+def goal_panels(figure: Figure, goal: Json, details: Json) -> list[Axes]:
     """Panels for a goal's outputs and inputs, with its set points drawn."""
     panels = stacked(figure, [*goal["outputs"], *goal["inputs"]])
     schedules = iter(details["set_points"])

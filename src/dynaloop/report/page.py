@@ -9,7 +9,12 @@ from dynaloop.runs.recipe import kind_module
 from dynaloop.runs.result import Result
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes as Axes
     from matplotlib.figure import Figure
+else:  # Matplotlib is slow to import, and the terminal needs none
+    Axes = Figure = Any
+
+Json = Mapping[str, Any]
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
 REAL = "#0072b2"
@@ -28,7 +33,7 @@ class Table:
 class Plot:
     """A figure that is drawn only when a report needs it. The size is in inches."""
 
-    draw: Callable[["Figure"], None]
+    draw: Callable[[Figure], None]
     size: tuple[float, float] = (8.0, 3.8)
     layout: Literal["constrained", "compressed"] = "constrained"  # the second suits images
 
@@ -58,21 +63,21 @@ def page_for(result: Result) -> Page:
     return kind_module(result.summary["kind"], "_page").page(result.summary, result.details)
 
 
-def _estimate(stored: Mapping[str, Any]) -> Estimate:
+def _estimate(stored: Json) -> Estimate:
     return Estimate(**{f.name: stored[f.name] for f in fields(Estimate) if f.name in stored})
 
 
-def estimate_text(stored: Mapping[str, Any]) -> str:
+def estimate_text(stored: Json) -> str:
     """An `Estimate` that went through JSON, in words."""
     return str(_estimate(stored))
 
 
-def estimate_cells(stored: Mapping[str, Any]) -> list[str]:
+def estimate_cells(stored: Json) -> list[str]:
     """The same for a table: the mean, and the interval."""
     return [f"{stored['mean']:.4g}", _estimate(stored).interval_text()]
 
 
-def reach(curve: Mapping[str, Any], point: int) -> float:
+def reach(curve: Json, point: int) -> float:
     """How far a curve's interval reaches from its mean, on the longer side."""
     return max(abs(curve[end][point] - curve["mean"][point]) for end in ("low", "high"))
 
@@ -82,3 +87,13 @@ def budget_section(budgets: Mapping[str, Mapping[str, int]], text: str = "") -> 
     kinds = ("real", "imagined", "evaluation")
     rows = [[name, *(f"{spent[kind]:,}" for kind in kinds)] for name, spent in budgets.items()]
     return Section("Budget", text, Table(["", *(f"{kind} steps" for kind in kinds)], rows))
+
+
+def list_table(heading: str, lines: Sequence[str]) -> Table | None:
+    return Table([heading], [[line] for line in lines]) if lines else None
+
+
+def side_by_side(columns: Mapping[str, Mapping[str, str]]) -> Table:
+    """From each column's cells by row."""
+    labels = next(iter(columns.values()))
+    return Table(["", *columns], [[k, *(each[k] for each in columns.values())] for k in labels])

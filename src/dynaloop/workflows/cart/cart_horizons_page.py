@@ -1,14 +1,21 @@
 """The page that compares the cart's horizons."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from dynaloop.report.log_figures import Json, list_table
-from dynaloop.report.page import IMAGINED, NEUTRAL, REAL, Page, Plot, Section, Table
+from dynaloop.report.page import (
+    IMAGINED,
+    NEUTRAL,
+    REAL,
+    Figure,
+    Json,
+    Page,
+    Plot,
+    Section,
+    Table,
+    list_table,
+)
 from dynaloop.workflows.cart.cart_page import cart_budget
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def _name(case: Json) -> str:
@@ -21,7 +28,7 @@ def _costs(case: Json) -> tuple[Any, ...]:
     return policies["imagined"]["imagined_cost"], *measured
 
 
-def _draw(cases: list[Json], figure: "Figure") -> None:
+def _draw(cases: list[Json], figure: Figure) -> None:
     axes = figure.subplots()
     labels = [f"{_name(case)}, horizon {case['horizon']}" for case in cases]
     imagined, measured, simulator, _ = zip(*map(_costs, cases), strict=True)

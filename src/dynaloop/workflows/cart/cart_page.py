@@ -1,24 +1,23 @@
 """The cart experiment's page."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dynaloop.report.log_figures import Json, list_table
+from dynaloop.report.imagination import rollout_error_sections
 from dynaloop.report.page import (
     IMAGINED,
     NEUTRAL,
     REAL,
+    Figure,
+    Json,
     Page,
     Plot,
     Section,
     Table,
     budget_section,
+    list_table,
 )
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 MAX_STARTS_DRAWN = 4
 BUDGET_LINES = {
@@ -89,7 +88,7 @@ def _diagnostics(found: Json) -> list[Section]:
     ]
 
 
-def _draw_trajectories(summary: Json, trajectories: Json, figure: "Figure") -> None:
+def _draw_trajectories(summary: Json, trajectories: Json, figure: Figure) -> None:
     quantities = {"position": "position (m)", "velocity": "velocity (m/s)", "force": "force (N)"}
     grid = figure.subplots(3, 3, sharex=True, sharey="row")
     for column, (name, label) in zip(grid.T, _labels(summary).items(), strict=True):
@@ -107,7 +106,7 @@ def _draw_trajectories(summary: Json, trajectories: Json, figure: "Figure") -> N
     figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
 
 
-def _draw_curves(curves: Json, figure: "Figure") -> None:
+def _draw_curves(curves: Json, figure: Figure) -> None:
     axes = figure.subplots()
     for learner, world, colour, dashes, label in (
         ("imagined", "true", REAL, "-", "imagined learner, on the cart"),
@@ -123,7 +122,7 @@ def _draw_curves(curves: Json, figure: "Figure") -> None:
     figure.legend(loc="outside upper center", ncols=3)
 
 
-def _draw_surfaces(details: Json, figure: "Figure") -> None:
+def _draw_surfaces(details: Json, figure: Figure) -> None:
     axis = details["surfaces"]["axis"]
     titles = {"imagined": "Imagined cost", "true": "True cost"}
     for axes, world in zip(figure.subplots(1, 2, sharey=True), titles, strict=True):
@@ -138,17 +137,6 @@ def _draw_surfaces(details: Json, figure: "Figure") -> None:
         axes.set(title=titles[world], xlabel="w1 (position)")
     figure.axes[0].set_ylabel("w2 (velocity)")
     figure.legend(loc="outside upper center", ncols=2)
-
-
-def _draw_rollout_errors(errors: list[Json], figure: "Figure") -> None:
-    lengths = [error["length"] for error in errors]
-    for index, axes in enumerate(figure.subplots(1, 2)):
-        for key, colour in (("model", IMAGINED), ("standing_still", NEUTRAL)):
-            label = "model" if key == "model" else "predicting that nothing moves"
-            axes.plot(lengths, [e[key][index] for e in errors], ".-", color=colour, label=label)
-        unit = ("position error (m)", "velocity error (m/s)")[index]
-        axes.set(xlabel="steps imagined", ylabel=unit, ylim=(0, None))
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=2)
 
 
 def _headline(summary: Json) -> str:
@@ -185,12 +173,6 @@ def page(summary: Json, details: Json) -> Page:
             "The same objective over all weights. Lighter is cheaper; a dot ends each path.",
             plot=Plot(partial(_draw_surfaces, details)),
         ),
-        Section(
-            "Error against rollout length",
-            "Root mean square error on episodes that were left out of the fit.",
-            plot=Plot(
-                partial(_draw_rollout_errors, summary["diagnostics"]["rollout_errors"]), (8, 3)
-            ),
-        ),
+        *rollout_error_sections(summary["diagnostics"]["rollout_errors"]),
     ]
     return Page("The cart experiment", _headline(summary), sections, summary["verdict"])

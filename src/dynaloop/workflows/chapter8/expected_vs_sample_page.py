@@ -1,17 +1,14 @@
 """The page for expected against sample updates."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
-from dynaloop.report.page import Page, Plot, Section, Table
+from dynaloop.report.page import Figure, Json, Page, Plot, Section, Table
 
 
-def page(summary: Mapping[str, Any], details: Mapping[str, Any]) -> Page:
+def page(summary: Json, details: Json) -> Page:
     curves = summary["curves"]
 
-    def draw(figure: Any) -> None:
+    def draw(figure: Figure) -> None:
         axes = figure.subplots()
         for curve in curves:
             cost = np.append(0, curve["samples"]) / curve["branching"]

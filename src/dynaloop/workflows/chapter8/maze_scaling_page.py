@@ -1,16 +1,13 @@
 """The page for updates against maze size."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from dynaloop.report.figures import draw_band
-from dynaloop.report.page import Page, Plot, Section, Table, budget_section
+from dynaloop.report.page import Figure, Json, Page, Plot, Section, Table, budget_section
 
 
-def page(summary: Mapping[str, Any], details: Mapping[str, Any]) -> Page:
+def page(summary: Json, details: Json) -> Page:
     recipe, agents = summary["recipe"], summary["agents"]
 
-    def draw(figure: Any) -> None:
+    def draw(figure: Figure) -> None:
         axes = figure.subplots()
         for label, agent in agents.items():
             curve = {

@@ -1,18 +1,15 @@
 """The page for planners side by side."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from dynaloop.report.figures import draw_band
-from dynaloop.report.page import Page, Plot, Section, Table, budget_section, reach
+from dynaloop.report.page import Figure, Json, Page, Plot, Section, Table, budget_section, reach
 
 AXES = {"steps": "real steps", "computation": "real and imagined steps"}
 
 
-def page(summary: Mapping[str, Any], details: Mapping[str, Any]) -> Page:
+def page(summary: Json, details: Json) -> Page:
     recipe, agents = summary["recipe"], summary["agents"]
 
-    def draw(figure: Any) -> None:
+    def draw(figure: Figure) -> None:
         for axes, axis in zip(figure.subplots(1, 2, sharey=True), AXES, strict=True):
             for label, agent in agents.items():
                 draw_band(axes, agent[axis], label)

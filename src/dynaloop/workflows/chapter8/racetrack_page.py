@@ -1,18 +1,15 @@
 """The page for RTDP against value iteration."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
-from dynaloop.report.page import Page, Plot, Section, Table
+from dynaloop.report.page import Figure, Json, Page, Plot, Section, Table
 
 
-def page(summary: Mapping[str, Any], details: Mapping[str, Any]) -> Page:
+def page(summary: Json, details: Json) -> Page:
     recipe, rtdp, swept = summary["recipe"], summary["rtdp"], summary["value_iteration"]
     near = f"within {recipe['within']:.0%}"
 
-    def draw(figure: Any) -> None:
+    def draw(figure: Figure) -> None:
         axes, marks = figure.subplots(), np.array([list(row) for row in details["track"]])
         updates = np.ma.masked_equal(details["updates_by_cell"], 0)
         figure.colorbar(axes.imshow(updates, "Oranges", norm="log"), label="updates", shrink=0.8)

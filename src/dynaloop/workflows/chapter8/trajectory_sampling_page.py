@@ -1,17 +1,14 @@
 """The page for on-policy against uniform planning."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from dynaloop.report.figures import draw_band
-from dynaloop.report.page import Page, Plot, Section, Table, reach
+from dynaloop.report.page import Figure, Json, Page, Plot, Section, Table, reach
 
 
-def page(summary: Mapping[str, Any], details: Mapping[str, Any]) -> Page:
+def page(summary: Json, details: Json) -> Page:
     recipe, panels = summary["recipe"], summary["panels"]
     shape = len(recipe["states"]), len(recipe["branching"])
 
-    def draw(figure: Any) -> None:
+    def draw(figure: Figure) -> None:
         for axes, panel in zip(figure.subplots(*shape, squeeze=False).flat, panels, strict=True):
             for label, curve in reversed(panel["curves"].items()):
                 draw_band(axes, curve, label)

@@ -15,11 +15,10 @@ from dynaloop.data import checks
 from dynaloop.data.log import Layout, Log, read_log
 from dynaloop.models.sysid.identify import Identified, identify, sample_time
 from dynaloop.models.sysid.model import PlantModel, Signal
-from dynaloop.models.sysid.select import consensus
 from dynaloop.planning.pid.reaction import reactions
 from dynaloop.runs.result import Result
 from dynaloop.workflows.logs import fitness
-from dynaloop.workflows.logs.curves import thinned
+from dynaloop.workflows.logs.curves import ensemble_curves, thinned
 from dynaloop.workflows.logs.goals import goal_template
 from dynaloop.workflows.logs.sources import Logs, Name, Names, document
 
@@ -201,15 +200,10 @@ def run(recipe: Recipe, progress: Progress) -> Result:
 
     slowest = max(each.seconds for row in effects for each in row)
     responses = responses[:, :, : int(6 * slowest / dt) + 10]
-    spread = {
-        "middle": consensus(list(responses)),
-        "low": responses.min(0),
-        "high": responses.max(0),
-    }
     details = {
         "held_out": _curves(log, found.rows, simulated=found.held_out),
         "responses": {"time": thinned(np.arange(responses.shape[2]) * dt)}
-        | {name: [thinned(drive) for drive in values] for name, values in spread.items()},
+        | ensemble_curves(responses),
     }
     errors = {"held_out_rmse": held_out, "noise": fitness.noise_of(model)}
     if recipe.test is not None:

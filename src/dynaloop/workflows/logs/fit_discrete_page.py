@@ -1,18 +1,23 @@
 """The page for a count model of a discrete log."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dynaloop.report.log_figures import Json, list_table
-from dynaloop.report.page import NEUTRAL, REAL, Page, Plot, Section, Table
+from dynaloop.report.page import (
+    NEUTRAL,
+    REAL,
+    Figure,
+    Json,
+    Page,
+    Plot,
+    Section,
+    Table,
+    list_table,
+)
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
-
-def _draw(summary: Json, details: Json, figure: "Figure") -> None:
+def _draw(summary: Json, details: Json, figure: Figure) -> None:
     axes = figure.subplots()
     rows = np.cumsum(np.multiply(details["visits"], details["pairs"])[::-1])[::-1]
     axes.step(details["visits"], 100 * rows / rows[0], ".-", where="pre", color=REAL, markersize=3)

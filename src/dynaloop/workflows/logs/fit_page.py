@@ -1,23 +1,23 @@
 """The page for a model fitted to continuous logs."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
-from dynaloop.report.log_figures import (
+from dynaloop.report.log_figures import curve, draw_ensemble, legend_above, stacked, stacked_plot
+from dynaloop.report.page import (
+    IMAGINED,
+    NEUTRAL,
+    REAL,
+    Figure,
     Json,
-    curve,
-    legend_above,
+    Page,
+    Plot,
+    Section,
+    Table,
     list_table,
-    stacked,
-    stacked_size,
 )
-from dynaloop.report.page import IMAGINED, NEUTRAL, REAL, Page, Plot, Section, Table
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
-def _draw_simulation(summary: Json, curves: Json, figure: "Figure") -> None:
+def _draw_simulation(summary: Json, curves: Json, figure: Figure) -> None:
     outputs, times = list(summary["held_out_rmse"]), curves["time"]
     panels = stacked(figure, [*outputs, *summary["effects"]])
     for index, axes in enumerate(panels[: len(outputs)]):
@@ -34,18 +34,14 @@ def _draw_simulation(summary: Json, curves: Json, figure: "Figure") -> None:
     legend_above(figure)
 
 
-def _draw_responses(summary: Json, curves: Json, figure: "Figure") -> None:
+def _draw_responses(summary: Json, curves: Json, figure: Figure) -> None:
     effects, outputs = summary["effects"], list(summary["held_out_rmse"])
     grid = figure.subplots(len(outputs), len(effects), sharex=True, squeeze=False)
     for column, drive in enumerate(effects):
         grid[-1, column].set_xlabel("time (s)")
         for row, output in enumerate(outputs):
             axes = grid[row, column]
-            middle, low, high = (
-                curve(curves[key][column][row]) for key in ("middle", "low", "high")
-            )
-            axes.fill_between(curves["time"], low, high, color=IMAGINED, alpha=0.2, linewidth=0)
-            axes.plot(curves["time"], middle, color=IMAGINED)
+            draw_ensemble(axes, curves["time"], curves, (column, row), IMAGINED)
             axes.set_title(f"{output[:25]} per unit of {drive[:25]}")
 
 
@@ -94,7 +90,11 @@ def page(summary: Json, details: Json) -> Page:
         for drive, row in summary["effects"].items()
         for output, each in row.items()
     ]
-    size = stacked_size(len(outputs) + len(summary["effects"]))
+
+    def simulation(name: str) -> Plot:
+        draw = partial(_draw_simulation, summary, details[name])
+        return stacked_plot(draw, outputs, summary["effects"])
+
     sections = [
         Section(
             "The data",
@@ -117,12 +117,13 @@ def page(summary: Json, details: Json) -> Page:
             "Simulation against measurement",
             f"Simulated from the inputs and each episode's first {summary['warmup']} readings. "
             "Each stretch is drawn from the models that were not trained on it.",
-            plot=Plot(partial(_draw_simulation, summary, details["held_out"]), size),
+            plot=simulation("held_out"),
         ),
     ]
     if "test" in details:
-        plot = Plot(partial(_draw_simulation, summary, details["test"]), size)
-        sections.append(Section("The test log", "It influenced no choice.", plot=plot))
+        sections.append(
+            Section("The test log", "It influenced no choice.", plot=simulation("test"))
+        )
     plot = Plot(
         partial(_draw_responses, summary, details["responses"]), (8, 0.8 + 2 * len(outputs))
     )

@@ -13,7 +13,6 @@ from dynaloop.core.settings import Seed, Settings
 from dynaloop.data.goal_file import GoalFile
 from dynaloop.evaluation.verdict import verdict
 from dynaloop.models.diagnostics import coverage
-from dynaloop.models.sysid.select import consensus
 from dynaloop.planning.goal import Goal
 from dynaloop.planning.pid.closed_loop import ClosedLoop, Imagined
 from dynaloop.planning.pid.controller import Controller
@@ -21,7 +20,7 @@ from dynaloop.planning.pid.margins import Margins
 from dynaloop.planning.pid.reaction import response_time
 from dynaloop.planning.pid.search import margin_shortfall, pid_controller, tune
 from dynaloop.runs.result import Result
-from dynaloop.workflows.logs.curves import thinned
+from dynaloop.workflows.logs.curves import ensemble_curves, thinned
 from dynaloop.workflows.logs.fitted import FittedModel
 from dynaloop.workflows.logs.goals import check_reach, read_goal
 from dynaloop.workflows.logs.sources import Source, document, name_of, opened
@@ -129,12 +128,6 @@ def _warnings(
     return warnings
 
 
-def _curves(imagined: Imagined) -> dict[str, Any]:
-    runs = np.concatenate(imagined.runs, axis=-1)
-    spread = {"middle": consensus(list(runs)), "low": runs.min(axis=0), "high": runs.max(axis=0)}
-    return {name: thinned(values) for name, values in spread.items()}
-
-
 def check(recipe: Recipe) -> Problem:
     """Read the model and the goal, and refuse what does not fit together."""
     with opened(recipe.model, "model.json", "fit") as stored:
@@ -194,7 +187,7 @@ def run(recipe: Recipe, progress: Progress) -> Result:
         "members": len(model.members),
         "budget": asdict(Budget(real=real, imagined=simulation.steps_taken)),
     }
-    details = {name: _curves(each) for name, each in imagined.items()}
+    details = {name: ensemble_curves(np.dstack(each.runs)) for name, each in imagined.items()}
     times = np.arange(simulation.steps) * model.dt
     details |= {"time": thinned(times), "set_points": thinned(goal.set_points(times))}  # type: ignore[dict-item]
     policy = document(

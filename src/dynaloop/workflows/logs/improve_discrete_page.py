@@ -1,7 +1,6 @@
 """The page for a policy improved on a discrete log."""
 
-from dynaloop.report.log_figures import Json
-from dynaloop.report.page import Page, Section, Table, estimate_text
+from dynaloop.report.page import Json, Page, Section, Table, estimate_text
 
 MAX_CHANGES_SHOWN = 10
 

@@ -1,32 +1,28 @@
 """The page for a controller that was improved in imagination."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
-from dynaloop.report.log_figures import (
+from dynaloop.report.log_figures import draw_ensemble, goal_panels, legend_above, stacked_plot
+from dynaloop.report.page import (
+    IMAGINED,
+    NEUTRAL,
+    Figure,
     Json,
-    curve,
-    goal_panels,
-    legend_above,
+    Page,
+    Section,
+    Table,
+    budget_section,
     list_table,
-    stacked_size,
+    side_by_side,
 )
-from dynaloop.report.page import IMAGINED, NEUTRAL, Page, Plot, Section, Table, budget_section
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 COLOURS = {"baseline": NEUTRAL, "improved": IMAGINED}
 
 
-def _draw(summary: Json, details: Json, figure: "Figure") -> None:
+def _draw(summary: Json, details: Json, figure: Figure) -> None:
     for index, axes in enumerate(goal_panels(figure, summary["goal"], details)):
         for name, colour in COLOURS.items():
-            middle, low, high = (
-                curve(details[name][key][index]) for key in ("middle", "low", "high")
-            )
-            axes.fill_between(details["time"], low, high, color=colour, alpha=0.2, linewidth=0)
-            axes.plot(details["time"], middle, color=colour, label=name, linewidth=1.2)
+            draw_ensemble(axes, details["time"], details[name], index, colour, label=name)
     legend_above(figure)
 
 
@@ -67,7 +63,7 @@ def _gains(summary: Json) -> Table:
 
 def page(summary: Json, details: Json) -> Page:
     old, new = (_figures(summary[name]) for name in COLOURS)
-    signals = len(summary["goal"]["outputs"]) + len(summary["goal"]["inputs"])
+    signals = summary["goal"]["outputs"], summary["goal"]["inputs"]
     sections = [
         budget_section({"Log and search": summary["budget"]}),
         Section(
@@ -81,12 +77,12 @@ def page(summary: Json, details: Json) -> Page:
             "In imagination",
             f"On {summary['members']} plausible models, with sensor noise. Margins and offsets are "
             "the worst of them.",
-            Table(["", *COLOURS], [[label, old[label], new[label]] for label in old]),
+            side_by_side({"baseline": old, "improved": new}),
         ),
         Section(
             "An imagined trial",
             "The bands span the ensemble.",
-            plot=Plot(partial(_draw, summary, details), stacked_size(signals)),
+            plot=stacked_plot(partial(_draw, summary, details), *signals),
         ),
     ]
     warnings = summary["warnings"]

@@ -1,7 +1,6 @@
 """The page for real episodes of two discrete policies."""
 
-from dynaloop.report.log_figures import Json
-from dynaloop.report.page import Page, Section, Table, budget_section, estimate_text
+from dynaloop.report.page import Json, Page, Section, Table, budget_section, estimate_text
 
 
 def page(summary: Json, details: Json) -> Page:

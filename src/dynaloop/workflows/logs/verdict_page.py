@@ -1,40 +1,29 @@
 """The page for real trials of two controllers."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
-from dynaloop.report.log_figures import (
-    Json,
-    curve,
-    goal_panels,
-    legend_above,
-    list_table,
-    stacked_size,
-)
+from dynaloop.report.log_figures import curve, goal_panels, legend_above, stacked_plot
 from dynaloop.report.page import (
     NEUTRAL,
     REAL,
+    Figure,
+    Json,
     Page,
-    Plot,
     Section,
-    Table,
     budget_section,
     estimate_text,
+    list_table,
+    side_by_side,
 )
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 COLOURS = {"old": NEUTRAL, "new": REAL}
 
 
-def _draw(summary: Json, details: Json, figure: "Figure") -> None:
+def _draw(summary: Json, details: Json, figure: Figure) -> None:
     for index, axes in enumerate(goal_panels(figure, summary["goal"], details)):
         for role, colour in COLOURS.items():
             for trial in details[role]:
-                axes.plot(
-                    details["time"], curve(trial[index]), color=colour, label=role, linewidth=1
-                )
+                axes.plot(details["time"], curve(trial[index]), color=colour, label=role, lw=1)
     legend_above(figure)
 
 
@@ -64,19 +53,16 @@ def page(summary: Json, details: Json) -> Page:
         f"The measured cost went from {old['measured cost']} to {new['measured cost']}; "
         f"{old['imagined cost']} to {new['imagined cost']} was imagined. {basis}"
     )
-    signals = len(summary["goal"]["outputs"]) + len(summary["goal"]["inputs"])
+    signals = summary["goal"]["outputs"], summary["goal"]["inputs"]
     sections = [
         budget_section({"Trials": summary["budget"]}),
-        Section(
-            "Measured beside imagined",
-            table=Table(["", *COLOURS], [[k, old[k], new[k]] for k in old]),
-        ),
+        Section("Measured beside imagined", table=side_by_side({"old": old, "new": new})),
         Section(
             "Closing the loop",
             "These trials are data too. Give them to `dynaloop fit` beside the first log.",
             list_table("notes", summary["notes"]),
         ),
-        Section("The trials", plot=Plot(partial(_draw, summary, details), stacked_size(signals))),
+        Section("The trials", plot=stacked_plot(partial(_draw, summary, details), *signals)),
     ]
     if summary["notes"]:
         headline += f" Note: {summary['notes'][0]}"

@@ -1,9 +1,6 @@
 """The page for a comparison."""
 
-from collections.abc import Mapping
-from typing import Any
-
-from dynaloop.report.page import Page, estimate_text
+from dynaloop.report.page import Json, Page, estimate_text
 from dynaloop.workflows.studies.rankings import (
     curve_sections,
     metric_text,
@@ -13,7 +10,6 @@ from dynaloop.workflows.studies.rankings import (
     score_sections,
 )
 
-Json = Mapping[str, Any]
 FEWEST_SEEDS = 4  # with three a side, even a clean win happens by luck once in twenty
 
 

@@ -1,16 +1,12 @@
 """The sections that a sweep's page and a comparison's share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dynaloop.report.figures import draw_band, fit_to_means
-from dynaloop.report.page import REAL, Plot, Section, Table, estimate_cells
+from dynaloop.report.page import REAL, Figure, Json, Plot, Section, Table, estimate_cells
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-Json = Mapping[str, Any]
 MAX_SHOWN = 20
 MAX_TASKS_SHOWN = 6
 
@@ -80,7 +76,7 @@ def ranking_section(
     return Section(title, _explanation(ranking), Table(columns, rows))
 
 
-def _draw_intervals(ranking: Json, leaders: Json, figure: "Figure") -> None:
+def _draw_intervals(ranking: Json, leaders: Json, figure: Figure) -> None:
     axes = figure.subplots()
     for place, each in enumerate(leaders.values()):
         iqm = each["iqm"]
@@ -92,7 +88,7 @@ def _draw_intervals(ranking: Json, leaders: Json, figure: "Figure") -> None:
     axes.set(xlabel=label, ylim=(len(leaders) - 0.5, -0.5))
 
 
-def _draw_curves(curves: Json, figure: "Figure") -> None:
+def _draw_curves(curves: Json, figure: Figure) -> None:
     tasks = curves["tasks"]
     panels = figure.subplots(-(-len(tasks) // 2), min(len(tasks), 2), squeeze=False)
     for axes in panels.flat[len(tasks) :]:

@@ -1,10 +1,10 @@
 """The page for a sweep."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from dynaloop.report.page import Page, Section, Table, estimate_text
+from dynaloop.report.page import Json, Page, Section, Table, estimate_text
 from dynaloop.runs.studies.rows import TIDY
 from dynaloop.workflows.studies.rankings import (
     brief,
@@ -15,7 +15,6 @@ from dynaloop.workflows.studies.rankings import (
     score_sections,
 )
 
-Json = Mapping[str, Any]
 MAX_ROWS = 50
 MAX_FIGURES = 5
 

@@ -1,15 +1,15 @@
 """The page for a training run."""
 
-from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dynaloop.report.figures import draw_actions, draw_band, draw_values, fit_to_means, has_arrows
-from dynaloop.report.imagination import imagination_sections
+from dynaloop.report.imagination import returns_section, rollout_error_sections
 from dynaloop.report.page import (
     REAL,
+    Figure,
+    Json,
     Page,
     Plot,
     Section,
@@ -19,10 +19,6 @@ from dynaloop.report.page import (
     estimate_text,
 )
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-Json = Mapping[str, Any]
 CURVE_NAMES = {
     "return": "Return per episode",
     "length": "Steps per episode",
@@ -98,7 +94,7 @@ def _exact_section(agents: Json) -> Section:
     )
 
 
-def _draw_curves(recipe: Json, details: Json, figure: "Figure") -> None:
+def _draw_curves(recipe: Json, details: Json, figure: Figure) -> None:
     names = list(dict.fromkeys([recipe["curve"], "length"]))
     for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
         for label, agent in details.items():
@@ -129,7 +125,7 @@ def _curves_section(recipe: Json, details: Json) -> Section:
     )
 
 
-def _draw_maps(pictures: Json, figure: "Figure") -> None:
+def _draw_maps(pictures: Json, figure: Figure) -> None:
     values = np.array([v for p in pictures.values() for r in p["values"] for v in r], float)
     limits = float(np.nanmin(values)), float(np.nanmax(values))
     if all(map(has_arrows, pictures.values())):
@@ -199,7 +195,9 @@ def page(summary: Json, details: Json) -> Page:
         sections.append(_map_section(pictures))
     for label, agent in details.items():
         if seen := agent.get("imagination"):
-            sections += imagination_sections(seen, f": {label}" * (len(details) > 1))
+            suffix = f": {label}" * (len(details) > 1)
+            sections.append(returns_section(seen, suffix))
+            sections += rollout_error_sections(seen["rollout_errors"], suffix)
     budgets = {label: agent["budget"] for label, agent in agents.items()}
     sections.append(budget_section(budgets, "Summed over seeds." * (recipe["seeds"] > 1)))
     alone = next(iter(agents.values())) if len(agents) == 1 else {}
