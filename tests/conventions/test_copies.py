@@ -110,9 +110,9 @@ def test_a_goal_that_was_changed_later_is_not_taken_up_in_silence():
     goal = np.zeros(1)
     agent = dl.Dyna(Mass(), reward=lambda o, a, n: -((o[:1] - goal) ** 2), **QUICK)
     goal += 1
-    assert copy.deepcopy(agent).learner.design == agent.learner.design
+    assert copy.deepcopy(agent).learner.config == agent.learner.config
     with pytest.warns(UserWarning, match="has changed since the agent was made"):
-        assert pickled(agent).learner.design != agent.learner.design
+        assert pickled(agent).learner.config != agent.learner.config
 
 
 @pytest.mark.parametrize("copied", [copy.deepcopy, pickled])

@@ -53,7 +53,7 @@ def test_one_step_episodes_are_learned():
 
 
 @pytest.mark.parametrize(("wage", "length"), [(1.0, (25, 25)), (-1.0, (1, 4))])
-def test_an_ending_is_avoided_when_steps_pay_and_sought_when_they_cost(wage, length):
+def test_a_termination_is_avoided_when_steps_pay_and_sought_when_they_cost(wage, length):
     agent = dl.Dyna(Exit(wage), seed=0).learn(150)
     assert length[0] <= dl.evaluate(agent, Exit(wage), 20).lengths.mean() <= length[1]
 
@@ -66,15 +66,15 @@ def test_discrete_actions_follow_the_mean_reward_not_the_usual_one():
 @pytest.mark.filterwarnings("ignore:.*WARN")
 def test_the_model_learns_a_noisy_world_and_serves_as_an_environment():
     agent = dl.Dyna(Shaky(), seed=0, round_steps=200, planning_updates=1).learn(600)
-    start, push = np.array([0.5, 0.5, 7.0]), np.float32([0.2])
-    expected = agent.model.predict(start, push)
+    start, force = np.array([0.5, 0.5, 7.0]), np.float32([0.2])
+    expected = agent.model.predict(start, force)
     assert expected.observation == pytest.approx([0.46, 0.45, 7], abs=0.08)
     assert expected.reward == pytest.approx(-(0.46**2 + 0.2**2), abs=0.08)
     env, before = agent.model.as_env(), agent.budget.imagined
     reached = []
     for seed in range(300):
         env.reset(seed=seed, options={"observation": start})
-        reached.append(env.step(push)[0])
+        reached.append(env.step(force)[0])
     assert np.std(reached, axis=0) == pytest.approx([0.2, 0, 0], abs=0.06)
     assert (agent.budget.real, agent.budget.imagined) == (600, before + 300)
     check_env(env.unwrapped, skip_render_check=True)

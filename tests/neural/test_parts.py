@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dynaloop.core.spaces import describe, rebuild
+from dynaloop.models.ensemble.constraints import fit_constraints, project
 from dynaloop.models.ensemble.normaliser import centre_and_spread
-from dynaloop.models.ensemble.surfaces import fit_surfaces, onto_surfaces
 from dynaloop.models.ensemble.trend import ridge
 from dynaloop.models.spaces import Actions
 from dynaloop.neural.acceptance import passes
@@ -50,17 +50,17 @@ def test_states_are_put_back_on_the_circle_and_left_alone_along_it():
     rng = np.random.default_rng(0)
     angle, speed = rng.uniform(-3, 3, (2, 200))
     states = np.column_stack([np.cos(angle), np.sin(angle), speed])
-    back = onto_surfaces(states * [1.03, 1.03, 2], *fit_surfaces(states), np)
+    back = project(states * [1.03, 1.03, 2], *fit_constraints(states), np)
     assert np.asarray(back) == pytest.approx(states * [1, 1, 2], abs=2e-3)
 
 
-def test_only_a_clear_loss_fails_an_audition():
+def test_only_a_clear_loss_fails_the_acceptance_test():
     starts, scatter = np.random.default_rng(0).normal(size=(2, 16))
-    assert not passes(100 * starts - 3 + scatter, 100 * starts, lately=0)
+    assert not passes(100 * starts - 3 + scatter, 100 * starts, recent_best=0)
     tie = 100 * starts - 0.1 + scatter - scatter.mean()
-    assert passes(tie, 100 * starts, lately=0)
-    assert not passes(tie, 100 * starts, lately=1000)
-    assert passes(tie + 3, 100 * starts, lately=1000)
+    assert passes(tie, 100 * starts, recent_best=0)
+    assert not passes(tie, 100 * starts, recent_best=1000)
+    assert passes(tie + 3, 100 * starts, recent_best=1000)
 
 
 def test_exploration_noise_has_unit_variance_and_a_memory():

@@ -32,18 +32,11 @@ def test_pieces_equal_one_run_and_budgets_are_exact():
     assert pieces.learn(1000, episodes=2).budget.real == 180
 
 
-def test_a_seed_gives_the_same_run_here_as_in_a_one_core_worker(tmp_path):
-    settings = {"steps": 50, "episodes": 0, "planning_updates": 10}
-    dl.train("Pendulum-v1", tmp_path / "here", **settings)
-    dl.sweep("Pendulum-v1", {"gamma": [0.99]}, out=tmp_path / "there", **settings)
-    here, there = (path.read_bytes() for path in sorted(tmp_path.rglob("agent.safetensors")))
-    assert here == there
-
-
 def test_more_data_and_other_rates_compile_nothing():
-    design = dl.Dyna(Mass(), **QUICK).learn(50).learner.design
+    dl.Dyna(Mass(), **QUICK).learn(50)
+    compiled = learning_round._compiled.cache_info().misses
     dl.Dyna(Mass(), gamma=0.9, round_steps=3000, **QUICK).learn(9000)
-    assert learning_round._compiled(learning_round._round, design)._cache_size() == 1
+    assert learning_round._compiled.cache_info().misses == compiled
 
 
 @pytest.mark.parametrize("steps", [30, 90])
@@ -129,9 +122,9 @@ def test_train_reports_and_batched_seeds_learn_the_same(tmp_path, monkeypatch, c
     assert "Model error against rollout length" in report
     assert dl.load(tmp_path / "in-turn").budget.real == 100
     monkeypatch.setattr("jax.default_backend", lambda: "gpu")
+    compiled = learning_round._compiled.cache_info().misses
     batched = train(monkeypatch, capsys, tmp_path / "batched")
-    design = dl.load(tmp_path / "batched").learner.design
-    assert learning_round._compiled(learning_round._rounds, design)._cache_size() == 1
+    assert learning_round._compiled.cache_info().misses == compiled + 1  # for both seeds at once
     expected = in_turn["measured_return"]["per_seed"]
     assert batched["measured_return"]["per_seed"] == pytest.approx(expected, rel=0.01)
 

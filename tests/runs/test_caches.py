@@ -2,8 +2,8 @@
 
 import importlib.util
 import os
-import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import jax
@@ -11,22 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
+from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 import dynaloop as dl
 from dynaloop.core.kernel_cache import cached
-from dynaloop.neural import disk_cache
+from dynaloop.neural import compilation
 
 KERNEL = "def double(x):\n    return 2 * x\n"
-JAX_PROGRAM = """
-import warnings, jax
-from dynaloop.neural import compilation
-from dynaloop.neural import disk_cache
-warnings.simplefilter("error")
-jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-disk_cache.MAX_BYTES = 100_000
-with compilation.compiled_context():
-    assert jax.jit(lambda x: 2 * x)(3.0) == 6
-"""
 
 
 def fresh_kernel():
@@ -76,42 +67,69 @@ def test_kernels_run_where_no_folder_can_be_written(monkeypatch):
     assert not any(Path().rglob("*.nbi"))
 
 
-def test_jax_entries_are_replaced_when_cut_off_and_evicted_when_too_many():
+@pytest.fixture
+def compile_doubling(monkeypatch):
+    """Compiles as a new process would, and says whether the program came from the disk."""
+    monkeypatch.setenv("XDG_CACHE_HOME", os.getcwd())
+    options = {"jax_persistent_cache_min_compile_time_secs": 0, "jax_compilation_cache_dir": None}
+    before, events = {name: jax.config.values[name] for name in options}, []
+    for option in options.items():
+        jax.config.update(*option)
+    jax.monitoring.register_event_listener(lambda event, **_: events.append(event))
+
     def run():
-        own = {k: v for k, v in os.environ.items() if not k.startswith("JAX_COMPILATION")}
-        home = {"XDG_CACHE_HOME": os.getcwd()}
-        subprocess.run([sys.executable, "-c", JAX_PROGRAM], env=own | home, check=True)
+        events.clear()
+        with warnings.catch_warnings(action="error"):
+            assert compilation.compile_cached(jax.jit(lambda x: 2 * x).lower(3.0), {})(3.0) == 6
+        return "/jax/compilation_cache/cache_hits" in events
 
-    run()
-    (entry,) = Path("dynaloop/jax").glob("*lambda*-cache")
-    whole = entry.read_bytes()
-    entry.write_bytes(whole[:-9])
-    for number in range(200_000 // len(whole)):  # without a time of use, as 0.1.0 left them
-        entry.with_name(f"old-{number}-cache").write_bytes(whole)
-    run()
-    assert disk_cache._is_whole(entry.read_bytes())
-    assert 50_000 < sum(each.stat().st_size for each in entry.parent.glob("*-cache")) <= 100_000
+    yield run
+    for option in before.items():
+        jax.config.update(*option)
 
 
-def test_jax_is_given_no_folder_that_cannot_be_written(monkeypatch):
-    Path("file").touch()
-    monkeypatch.setenv("XDG_CACHE_HOME", "file")
-    before = jax.config.jax_compilation_cache_dir
-    jax.config.update("jax_compilation_cache_dir", None)
-    try:
-        disk_cache.use_disk_cache.__wrapped__()
-        assert jax.config.jax_compilation_cache_dir is None
-    finally:
-        jax.config.update("jax_compilation_cache_dir", before)
+@pytest.mark.parametrize("damage", [lambda _: b"", lambda whole: whole[:-9], zeroed_in_the_middle])
+def test_a_damaged_jax_entry_is_compiled_again_and_replaced(compile_doubling, damage):
+    assert [compile_doubling(), compile_doubling()] == [False, True]
+    (entry,) = Path("dynaloop/jax").glob("*-cache")
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert [compile_doubling(), compile_doubling()] == [False, True]
 
 
-def design(reward):
+@pytest.mark.parametrize("with_time_of_use", [True, False])  # 0.1.0 left none
+def test_old_jax_entries_make_room(compile_doubling, monkeypatch, with_time_of_use):
+    monkeypatch.setattr(compilation, "MAX_CACHE_BYTES", 100_000)
+    (folder := Path("dynaloop/jax")).mkdir(parents=True)
+    for number in range(20):
+        (folder / f"old-{number}-cache").write_bytes(bytes(10_000))
+        if with_time_of_use:
+            (folder / f"old-{number}-atime").write_bytes(bytes(8))
+    assert [compile_doubling(), compile_doubling()] == [False, True]
+    size = sum(entry.stat().st_size for entry in folder.glob("*-cache"))
+    assert 50_000 * with_time_of_use < size <= 100_000
+
+
+def test_jax_compiles_where_no_folder_can_be_written(compile_doubling):
+    Path("dynaloop").touch()
+    assert [compile_doubling(), compile_doubling()] == [False, False]
+
+
+def test_the_users_jax_cache_holds_their_programs_and_ours_a_folder_in_it(compile_doubling):
+    jax.config.update("jax_compilation_cache_dir", "theirs")
+    compile_doubling()
+    jax.jit(lambda x: 3 * x)(1.0)
+    reset_cache()
+    entries = sorted(entry.parent.as_posix() for entry in Path().rglob("*-cache"))
+    assert entries == ["theirs", "theirs/dynaloop/jax"]
+
+
+def config(reward):
     box = spaces.Box(-9, 9, (2,))
-    return dl.Dyna(observation_space=box, action_space=box, reward=reward).learner.design
+    return dl.Dyna(observation_space=box, action_space=box, reward=reward).learner.config
 
 
-def paid(design):
-    return float(jax.jit(lambda x: design.known_reward(x, x, x))(jnp.zeros(2)))
+def paid(config):
+    return float(jax.jit(lambda x: config.known_reward(x, x, x))(jnp.zeros(2)))
 
 
 @pytest.mark.parametrize("goal", [[1.0], np.ones(2, np.float32), np.ones(5000)], ids=len)
@@ -120,9 +138,9 @@ def test_each_agent_plans_on_the_reward_function_as_it_was_when_handed_over(goal
         target = goal[-1] if isinstance(goal, list) else jnp.asarray(goal)[-1]
         return following[0] - target
 
-    first, same = design(reward), design(lambda *step: reward(*step))
+    first, same = config(reward), config(lambda *step: reward(*step))
     goal[-1] = 1.0000002
-    second = design(reward)
+    second = config(reward)
     assert len({first, same}) == 1  # which is one compiled round
     assert second != first
     assert (paid(first), paid(second)) == (-1, -np.float32(1.0000002))
@@ -133,4 +151,4 @@ def test_functions_that_call_back_into_python_share_no_round():
         shape = jax.ShapeDtypeStruct((), jnp.float32)
         return lambda *step: jax.pure_callback(lambda: np.float32(amount), shape)
 
-    assert design(paying(1)) != design(paying(2))
+    assert config(paying(1)) != config(paying(2))

@@ -4,7 +4,9 @@ import shutil
 from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import dynaloop as dl
 from dynaloop.core import store
@@ -35,6 +37,13 @@ def test_a_neural_agent():
     assert agent.episodes.lengths.tolist() == [25, 25]
     assert agent.predict([0.6, 0.8, -1.0], deterministic=True)[0] == pytest.approx(-1.95317)
     assert agent.learn(10).budget.real == 70
+
+
+def test_a_neural_agent_is_saved_under_the_same_keys():
+    dl.load(SAVED / "agent-neural-1.safetensors").save("again.safetensors")
+    old, new = load_file(SAVED / "agent-neural-1.safetensors"), load_file("again.safetensors")
+    del old["crc32"], new["crc32"]
+    np.testing.assert_equal(new, old)
 
 
 def test_a_checkpoint_puts_the_world_back():

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 from pathlib import Path
 
@@ -117,6 +118,7 @@ def main() -> None:
     # Imports make many objects and little garbage, and at exit nothing is worth collecting.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    os.environ.setdefault("PJRT_NPROC", "1")  # JAX then rounds as it does in a worker
     print_any_character()
     try:
         app(sys.argv[1:])

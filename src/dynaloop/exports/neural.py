@@ -29,9 +29,9 @@ def _put_masks(rows: np.ndarray, held: Held) -> None:
 
 def of_neural(agent: Any) -> Portable:
     learner, space = agent.learner, agent.action_space
-    if (known := learner.newest_knowledge()) is None:
+    if (known := learner.newest_state()) is None:
         raise DynaloopError("This agent has not learned a policy yet. Train it, then export it.")
-    policy, actor = known.policy, learner.design.actor
+    policy, actor = known.policy, learner.config.actor
     layers = actor.layers(policy.weights.astype(float))
     centre, spread = (np.asarray(each, float) for each in (policy.centre, policy.spread))
     discrete = isinstance(space, spaces.Discrete)

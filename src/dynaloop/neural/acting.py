@@ -7,10 +7,10 @@ import numpy as np
 
 from dynaloop.agents.masks import Mask, flags
 from dynaloop.models.ensemble.network import Layers
-from dynaloop.models.ensemble.state import Policy
 from dynaloop.neural.exploration import Noise
 from dynaloop.neural.learner import Learner
 from dynaloop.planning.actor_critic.policy import preference
+from dynaloop.planning.actor_critic.state import PolicyParams
 
 FIRST_NOISE = 0.7  # before the first round, actions are noise of this size
 MOST_NOISE = 1.5
@@ -20,27 +20,27 @@ class Actor:
     """Runs a policy on observations in the user's units, and gives actions in the world's."""
 
     def __init__(self, learner: Learner) -> None:
-        self.design, self.actions = learner.design, learner.actions
-        self._policy: Policy | None = None
+        self.config, self.actions = learner.config, learner.actions
+        self._policy: PolicyParams | None = None
         self._layers: Layers = []
 
     def choose(
         self,
-        policy: Policy | None,
+        policy: PolicyParams | None,
         rows: np.ndarray,
         noise: np.ndarray | None,
         masks: Sequence[Mask | None],
     ) -> np.ndarray:
         """An action for each row. Without a policy it is the middle one, or the first."""
-        design = self.design
+        config = self.config
         if policy is None:
-            preferred = np.zeros((len(rows), design.actions))
+            preferred = np.zeros((len(rows), config.actions))
         else:
             if policy is not self._policy:
                 self._policy = policy
-                self._layers = design.actor.layers(policy.weights.astype(float))
-            preferred = preference(design, self._layers, (rows - policy.centre) / policy.spread, np)
-        if not design.discrete:
+                self._layers = config.actor.layers(policy.weights.astype(float))
+            preferred = preference(config, self._layers, (rows - policy.centre) / policy.spread, np)
+        if not config.discrete:
             action = np.tanh(preferred)
             return self.actions.to_world(action if noise is None else action + noise)
         if noise is not None:
@@ -53,13 +53,13 @@ class Actor:
 
     def explore(self, learner: Learner, state: np.ndarray, noise: Noise, mask: Mask | None) -> Any:
         """The action to try next while learning."""
-        known, size = learner.knowledge, learner.settings.exploration_noise
+        known, size = learner.train_state, learner.settings.exploration_noise
         if known is None:
             return self.choose(None, state[None], FIRST_NOISE * noise.advance(), [mask])[0]
         size *= noise.level
         if learner.curious:
             size = FIRST_NOISE
-        elif learner.settings.curiosity != "never" and not known.units.ran_away:
-            factor = noise.restlessness(state, known.units.extent, learner.experience.count)
+        elif learner.settings.curiosity != "never" and not known.scales.ran_away:
+            factor = noise.stall_factor(state, known.scales.extent, learner.experience.count)
             size = min(size * factor, MOST_NOISE)
         return self.choose(known.behaviour, state[None], size * noise.advance(), [mask])[0]

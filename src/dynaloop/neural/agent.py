@@ -76,8 +76,7 @@ class NeuralDyna(Agent):
             for name, function in functions.items()
             if function is not None
         }
-        known = map(self.own_parts.get, functions)
-        self.learner = Learner(*spaces, checked, self.seed, *known)
+        self.learner = Learner(*spaces, checked, self.seed, self.own_parts)
         self.noise = Noise(spaces[0].size, spaces[1].size, derive_seed(self.seed, "exploration"))
         self._explorer, self._predictor = Actor(self.learner), Actor(self.learner)
         self._predict_rng = np.random.default_rng(derive_seed(self.seed, "predict"))
@@ -119,7 +118,7 @@ class NeuralDyna(Agent):
 
     @property
     def glitches(self) -> list[int]:
-        return [row + 1 for row in self.learner.experience.glitches.found]
+        return list(self.learner.experience.glitches.found)
 
     @property
     def model(self) -> LearnedModel:
@@ -229,17 +228,24 @@ class NeuralDyna(Agent):
                 "an episode failed or ran out of time. Pass terminated= with the flag that step() "
                 "gave for each row, or terminated=False if none did."
             )
-        learner = self.learner
-        states, actions = learner.rows_of(transitions)
+        if not isinstance(transitions, Transitions):
+            raise DynaloopError(f"Cannot use {transitions!r:.80}. Give a dynaloop.Transitions.")
+        learner, states = self.learner, transitions.states
+        if states.shape[1] != learner.observations.size:
+            raise DynaloopError(
+                f"The transitions have {states.shape[1]} numbers in a state, but "
+                f"{self.observation_space} has {learner.observations.size}. Give flat observations."
+            )
+        actions = np.array([learner.actions.from_world(row) for row in transitions.actions])
         reward = finite_array("rewards", rewards, "steps")
         flags = np.zeros(len(reward)) if terminated is False else terminated
-        ended = finite_array("terminated", flags, "steps") != 0
-        if not len(states) == len(reward) == len(ended):
+        flags = finite_array("terminated", flags, "steps") != 0
+        if not len(states) == len(reward) == len(flags):
             raise DynaloopError(
-                f"There are {len(states)} transitions, {len(reward)} rewards and {len(ended)} "
+                f"There are {len(states)} transitions, {len(reward)} rewards and {len(flags)} "
                 "terminated flags. Give one of each for every step."
             )
-        learner.experience.add_earlier(transitions, actions, reward, ended)
+        learner.experience.add_earlier(transitions, actions, reward, flags)
         return self.plan()
 
     def plan(self, rounds: int | None = None) -> Self:
@@ -276,7 +282,7 @@ class NeuralDyna(Agent):
         if not deterministic:
             shape = len(rows), learner.actions.size
             noise = self._predict_rng.normal(0, self.settings.exploration_noise, shape)
-        known = learner.newest_knowledge()
+        known = learner.newest_state()
         actions = self._predictor.choose(known.policy if known else None, rows, noise, masks)
         return actions if batched else actions[0], state
 
@@ -291,7 +297,7 @@ class NeuralDyna(Agent):
 
     def imagined_return(self, starts: Sequence[Any], steps: int) -> float | None:
         """The deterministic policy's mean return in the model, over so many steps from `starts`."""
-        known = self.learner.newest_knowledge()
+        known = self.learner.newest_state()
         if known is None or self.learner.missing or steps > MAX_IMAGINED_STEPS:
             return None
         return imagined_return(
@@ -306,7 +312,8 @@ class NeuralDyna(Agent):
         return store.checksum(repr(list(self.own_parts)), {"steps": self.learner.experience.table})
 
     def _contents(self) -> tuple[dict[str, Any], Arrays]:
-        return saving.pack(self.learner, self.noise)
+        return saving.pack(self.learner, self.noise, list(self.own_parts))
 
     def _fill(self, header: Mapping[str, Any], arrays: Arrays) -> None:
         saving.unpack(header, arrays, self.learner, self.noise)
+        self.learner.missing = [name for name in header["functions"] if name not in self.own_parts]

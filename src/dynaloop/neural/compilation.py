@@ -1,31 +1,66 @@
-"""How compiled code is run: in single precision, and cached on disk between processes."""
+"""Compiling and running our programs, with the user's own JAX left as it was."""
 
+import os
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
-from dynaloop.neural.disk_cache import use_disk_cache
+from dynaloop.core.internals import xla
 
-# On a CPU these shorten the time to compile a round, and it runs nearly as fast.
-QUICK_COMPILE: dict[str, Any] = {
-    "xla_backend_optimization_level": 1,
-    "xla_disable_hlo_passes": "tree_reduction_rewriter",
-}
-if jax.__version_info__ < (0, 11):  # XLA's other options come and go, and it refuses unknown ones
-    QUICK_COMPILE |= {
-        "xla_cpu_experimental_ynn_fusion_type": "",
-        "xla_cpu_use_fusion_emitters": False,
-    }
+MAX_CACHE_BYTES = 2**29
+_borrowing_cache = Lock()
 
 
 @contextmanager
 def compiled_context() -> Iterator[None]:
-    use_disk_cache()
-    with jax.enable_x64(False):
+    """Single precision, on one thread. Both settings hold for the calling thread alone."""
+    device = xla.one_thread_cpu() or jax.config.values["jax_default_device"]
+    with xla.enable_x64(False), jax.default_device(device):
         yield
+
+
+@contextmanager
+def _disk_cache(folder: str, raising: bool) -> Iterator[None]:
+    """JAX has one disk cache for the whole process, so it is borrowed and handed back."""
+    ours = {
+        "jax_compilation_cache_dir": folder,
+        "jax_compilation_cache_max_size": MAX_CACHE_BYTES,
+        "jax_raise_persistent_cache_errors": raising,
+    }
+    theirs = {name: jax.config.values[name] for name in ours}
+
+    def switch_to(options: dict[str, Any]) -> None:
+        for name, value in options.items():
+            jax.config.update(name, value)
+        reset_cache()
+
+    try:
+        switch_to(ours)
+        yield
+    finally:
+        switch_to(theirs)
+
+
+def compile_cached(program: jax.stages.Lowered, options: dict[str, Any]) -> jax.stages.Compiled:
+    """Compile, or load what an earlier process compiled. The cache is never a reason to fail."""
+    with _borrowing_cache:
+        home = jax.config.values["jax_compilation_cache_dir"] or os.environ.get("XDG_CACHE_HOME")
+        folder = os.path.join(home or os.path.expanduser("~/.cache"), "dynaloop", "jax")
+        with suppress(Exception), _disk_cache(folder, raising=True):
+            return program.compile(options)
+        # JAX never replaces a damaged entry, nor says which file it is.
+        with suppress(OSError):
+            for entry in Path(folder).glob("*-cache"):
+                entry.unlink(missing_ok=True)
+        with warnings.catch_warnings(action="ignore"), _disk_cache(folder, raising=False):
+            return program.compile(options)
 
 
 def single_precision(tree: Any) -> Any:

@@ -14,7 +14,7 @@ ABSURD = 1000.0  # interquartile ranges from the median
 class Experience(OwnsItsArrays):
     """A table that grows by doubling. Actions are in [-1, 1], or one-hot.
 
-    A row holds the state, action, next state, reward, and whether it ended or began an episode.
+    A row holds the state, action, next state, reward, and flags for a termination and a start.
     """
 
     def __init__(self, bounds: tuple[np.ndarray, np.ndarray], actions: int) -> None:
@@ -87,7 +87,9 @@ class Experience(OwnsItsArrays):
     def set_absurd_steps_aside(self) -> list[int]:
         """Stop learning from rows with a number far outside its usual range, and give them."""
         steps = self.steps()
-        numbers = np.column_stack([steps.state, steps.next_state, steps.reward * (1 - steps.ended)])
+        numbers = np.column_stack(
+            [steps.state, steps.next_state, steps.reward * (1 - steps.terminated)]
+        )
         low, centre, high = np.quantile(numbers, [0.25, 0.5, 0.75], axis=0)
         absurd = ((np.abs(numbers - centre) > ABSURD * (high - low)) & (high > low)).any(axis=1)
         rows = np.setdiff1d(np.flatnonzero(absurd), self.set_aside).tolist()

@@ -1,11 +1,11 @@
-"""Exploration: slow noise on the policy's actions, and when to seek what the model doubts."""
+"""Exploration: slow noise on the policy's actions, and when to seek ensemble disagreement."""
 
 import numpy as np
 
 from dynaloop.models.ensemble.state import Steps
 from dynaloop.models.ensemble.trend import ridge
 
-# Noise that mixes these memories, in steps, is close to pink: it both jitters and holds a push.
+# Noise that mixes these memories, in steps, is close to pink: it both jitters and persists.
 MEMORIES = np.array([0.01, 3.0, 12.0, 48.0])[:, None]
 _KEEP = np.exp(-1 / MEMORIES)
 _FRESH = np.sqrt(1 - _KEEP**2)
@@ -18,7 +18,7 @@ class Noise:
         self.rng = np.random.default_rng(seed)
         self.components = self.rng.standard_normal((len(MEMORIES), actions))
         self.level = 1.0
-        self.anchor, self.lingered = np.zeros(states), 0
+        self.anchor, self.stalled_steps = np.zeros(states), 0
 
     def advance(self) -> np.ndarray:
         fresh = self.rng.standard_normal(self.components.shape)
@@ -27,17 +27,17 @@ class Noise:
 
     def new_episode(self) -> None:
         """Calm episodes show where the policy itself goes, and rough ones what lies around."""
-        self.level, self.lingered = self.rng.uniform(0.2, 1.3), 0
+        self.level, self.stalled_steps = self.rng.uniform(0.2, 1.3), 0
 
-    def restlessness(self, state: np.ndarray, extent: np.ndarray, steps_known: int) -> float:
+    def stall_factor(self, state: np.ndarray, extent: np.ndarray, steps_known: int) -> float:
         """A factor on the noise that grows while the state stays put, and so teaches nothing.
 
         Like Dyna-Q+'s bonus it grows with time. Patience grows too, as less is left to learn.
         """
         if (np.abs(state - self.anchor) > extent / 4).any():
-            self.anchor, self.lingered = state, 0
-        self.lingered += 1
-        return 1 + (self.lingered / (8 + steps_known / 50)) ** 2
+            self.anchor, self.stalled_steps = state, 0
+        self.stalled_steps += 1
+        return 1 + (self.stalled_steps / (8 + steps_known / 50)) ** 2
 
 
 def rewards_give_no_direction(steps: Steps) -> bool:

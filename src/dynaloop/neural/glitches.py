@@ -14,10 +14,8 @@ ALONE = 5  # times the largest other reading, for one at either end of an episod
 
 
 class Glitches(NamedTuple):
-    """Rows of experience."""
-
-    found: list[int]  # the step that brought each glitch, or that began with it
-    spoiled: list[int]  # every step that holds one, or may prove to
+    found: list[int]  # counting from 1, the step that brought each glitch or began with it
+    spoiled: list[int]  # every row of experience that holds one, or may prove to
 
 
 def find_glitches(
@@ -76,4 +74,4 @@ def find_glitches(
 
     spoiled = np.union1d(rows[glitch], rows[after[glitch & ~last]]).tolist()
     glitch[-1] &= not under_way
-    return Glitches(np.unique(rows[glitch]).tolist(), spoiled)
+    return Glitches(np.unique(rows[glitch] + 1).tolist(), spoiled)

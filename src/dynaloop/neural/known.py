@@ -10,13 +10,14 @@ import cloudpickle
 import jax
 import jax.numpy as jnp
 from gymnasium import spaces
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from dynaloop.core.errors import DynaloopError
+from dynaloop.core.internals.xla import enable_x64
+from dynaloop.core.protocols import Array
 from dynaloop.core.reuse import Fingerprint
-from dynaloop.models.ensemble.network import Array
 from dynaloop.models.ensemble.state import KnownFunction
 from dynaloop.models.spaces import Actions, Observations
-from dynaloop.neural.compilation import compiled_context
 
 
 def _unflatten(space: Any, flat: Array) -> Any:
@@ -52,14 +53,15 @@ class _Traced:
         state, action = (
             jax.ShapeDtypeStruct((each.size,), jnp.float32) for each in (observations, actions)
         )
-        with compiled_context():
+        with enable_x64(False):
             traced = jax.make_jaxpr(on_rows)(state, action, state)
             # Copies, or a later change to the user's array would reach a round compiled later.
-            self._steps, self._constants = traced.jaxpr, copy.deepcopy(traced.consts)
+            constants = copy.deepcopy(traced.consts)
+            self._program = jaxpr_as_fun(ClosedJaxpr(traced.jaxpr, constants))
             lowered = jax.jit(lambda *rows: self(*rows)).lower(state, action, state)
         # Neither a call back into Python nor a gradient of the user's own shows in the program.
         opaque = re.search(r"callback|custom_[jv]", str(traced))
-        digest = Fingerprint(lowered.as_text(), self._constants).digest
+        digest = Fingerprint(lowered.as_text(), constants).digest
         self._key = digest, function if opaque else None
         self._arguments = function, observations, actions
 
@@ -76,7 +78,7 @@ class _Traced:
         return isinstance(other, _Traced) and self._key == other._key
 
     def __call__(self, state: Array, action: Array, next_state: Array) -> Array:
-        return jax.core.eval_jaxpr(self._steps, self._constants, state, action, next_state)[0]
+        return self._program(state, action, next_state)[0]
 
 
 def _traced_again(arguments: bytes, digest: str) -> _Traced:

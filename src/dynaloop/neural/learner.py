@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import NamedTuple
 
@@ -12,44 +12,39 @@ import numpy as np
 from dynaloop.core.budget import Budget
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.seeds import derive_seed
-from dynaloop.data.transitions import Transitions
-from dynaloop.models.ensemble.normaliser import fit_units, runaway_level
-from dynaloop.models.ensemble.state import (
-    SMALL_TASK,
-    Design,
-    KnownFunction,
-    Model,
-    Planner,
-    Policy,
-    Rates,
-    Steps,
-    Units,
-)
+from dynaloop.models.ensemble.normaliser import fit_normaliser, runaway_level
+from dynaloop.models.ensemble.state import SMALL_TASK, EnsembleParams, KnownFunction, Normaliser
 from dynaloop.models.spaces import Actions, Observations
 from dynaloop.neural.acceptance import passes
 from dynaloop.neural.experience import Experience
 from dynaloop.neural.exploration import rewards_give_no_direction
-from dynaloop.neural.learning_round import Learned, Lesson, run_round
-from dynaloop.neural.sampling import draw_sample
+from dynaloop.neural.learning_round import Batch, RoundResult, run_round
+from dynaloop.neural.sampling import draw_samples
 from dynaloop.neural.settings import NeuralSettings, next_round
+from dynaloop.planning.actor_critic.state import (
+    ActorCritic,
+    Hyperparameters,
+    PolicyParams,
+    StaticConfig,
+)
 
 CURIOSITY = 3.0
-LOOK_AROUND_ROUNDS = (2, 3)
+EARLY_EXPLORING_ROUNDS = (2, 3)
 FIT_ROWS = 4096
-MAX_AUDITION_STEPS = 1000
+MAX_ACCEPTANCE_STEPS = 1000
 MAX_CRITIC_ERROR = 1e4
 MAX_OVERDUE_ROUNDS = 20
 
 
-class Knowledge(NamedTuple):
+class TrainState(NamedTuple):
     """Everything learned. It is replaced whole, so an interrupted round changes nothing."""
 
-    model: Model
-    units: Units
-    planner: Planner
-    explorer: Planner
-    policy: Policy  # what `predict` uses: the last one to pass its audition
-    behaviour: Policy  # what acts while learning
+    model: EnsembleParams
+    scales: Normaliser
+    actor_critic: ActorCritic
+    explorer: ActorCritic
+    policy: PolicyParams  # what `predict` uses: the last one to pass the acceptance test
+    behaviour: PolicyParams  # what acts while learning
 
 
 class Round(NamedTuple):
@@ -70,7 +65,7 @@ class EarlyRound(NamedTuple):
     it again with more steps replaces it, in the budget too.
     """
 
-    knowledge: Knowledge
+    train_state: TrainState
     found: Round
     learned_from: int
     imagined: int
@@ -83,32 +78,28 @@ class Learner:
         actions: Actions,
         settings: NeuralSettings,
         seed: int,
-        known_reward: KnownFunction | None,
-        known_termination: KnownFunction | None,
+        known: Mapping[str, KnownFunction],
     ) -> None:
         self.observations, self.actions = observations, actions
         self.settings, self.seed = settings, seed
         large = observations.size + actions.size > SMALL_TASK
-        self.design = Design(
+        self.config = StaticConfig(
             states=observations.size,
             actions=actions.size,
             discrete=actions.discrete,
             members=settings.members,
             model_width=settings.model_width or (160 if large else 64),
-            model_depth=3 if large else 2,
             policy_width=settings.policy_width or (128 if large else 64),
-            rollouts=max(64 // settings.members, 1),
             horizon=settings.horizon,
-            model_batch=128 if large else 64,
-            known_reward=known_reward,
-            known_termination=known_termination,
+            known_reward=known.get("reward"),
+            known_termination=known.get("termination"),
         )
         self.model_updates = settings.model_updates or (400 if large else 200)
         self.planning_updates = settings.planning_updates or (300 if large else 100)
         self.experience = Experience(observations.bounds, actions.size)
         self.budget = Budget()
         self.rounds: list[Round] = []
-        self.knowledge: Knowledge | None = None
+        self.train_state: TrainState | None = None
         self.early: EarlyRound | None = None
         self.owes_early_round = False
         self.curious = False
@@ -117,21 +108,20 @@ class Learner:
         self.missing: list[str] = []  # functions that a save had, and that were not given again
 
     def steps_until_round(self) -> int:
-        due = next_round(self.settings, self.design.large, self.learned_from)
+        due = next_round(self.settings, self.config.large, self.learned_from)
         return max(due - self.experience.count, 0)
 
     def overdue_rounds(self) -> int:
         """How many rounds the steps not yet learned from would have had, within reason."""
         rounds, steps = 0, self.learned_from
         while steps < self.experience.count and rounds < MAX_OVERDUE_ROUNDS:
-            rounds, steps = rounds + 1, next_round(self.settings, self.design.large, steps)
+            rounds, steps = rounds + 1, next_round(self.settings, self.config.large, steps)
         return rounds
 
     def catch_up(self) -> None:
         """Run the early round, if one is owed and some steps are not yet learned from."""
-        if self.owes_early_round and self.experience.count > max(
-            (self.early or self).learned_from, 1
-        ):
+        learned_from = max((self.early or self).learned_from, 1)
+        if self.owes_early_round and self.experience.count > learned_from:
             self._run_early_round()
         self.owes_early_round = False
 
@@ -144,19 +134,19 @@ class Learner:
         except DynaloopError as error:  # no reason to refuse an action, or to lose a save
             warnings.warn(str(error), stacklevel=2)
             return
-        assert twin.knowledge is not None
+        assert twin.train_state is not None
         cost = twin.budget.imagined
-        self._set_early(EarlyRound(twin.knowledge, twin.rounds[-1], twin.learned_from, cost))
+        self._set_early(EarlyRound(twin.train_state, twin.rounds[-1], twin.learned_from, cost))
 
     def _set_early(self, early: EarlyRound | None) -> None:
         before, after = (one.imagined if one else 0 for one in (self.early, early))
         self.budget.imagined += after - before
         self.early = early
 
-    def newest_knowledge(self) -> Knowledge | None:
+    def newest_state(self) -> TrainState | None:
         """What the user is given: the policy to act on, and the model."""
         self.catch_up()
-        return (self.early or self).knowledge
+        return (self.early or self).train_state
 
     def require_functions(self) -> None:
         if self.missing:
@@ -165,73 +155,59 @@ class Learner:
                 "is never saved. Pass it to load() again by that name."
             )
 
-    def rows_of(self, data: Transitions) -> tuple[np.ndarray, np.ndarray]:
-        """The states and actions of a user's transitions, checked against the spaces."""
-        if not isinstance(data, Transitions):
-            raise DynaloopError(f"Cannot use {data!r:.80}. Give a dynaloop.Transitions.")
-        if data.states.shape[1] != self.observations.size:
-            raise DynaloopError(
-                f"The transitions have {data.states.shape[1]} numbers in a state, but "
-                f"{self.observations.space} has {self.observations.size}. Give flat observations."
-            )
-        return data.states, np.array([self.actions.from_world(row) for row in data.actions])
-
-    def first_knowledge(self, units: Units) -> Knowledge:
+    def initial_state(self, scales: Normaliser) -> TrainState:
         rng = np.random.default_rng(derive_seed(self.seed, "weights"))
-        model, planner = Model.start(self.design, rng), Planner.start(self.design, rng)
-        policy = Policy(planner.average_actor, units.centre, units.spread)
-        return Knowledge(model, units, planner, planner, policy, policy)
+        model = EnsembleParams.start(self.config, rng)
+        actor_critic = ActorCritic.start(self.config, rng)
+        policy = PolicyParams(actor_critic.average_actor, scales.centre, scales.spread)
+        return TrainState(model, scales, actor_critic, actor_critic, policy, policy)
 
-    def _spaced_steps(self) -> Steps:
-        """Evenly spaced rows keep the scales steady from one round to the next."""
-        count = self.experience.count
-        return self.experience.steps(np.linspace(0, count - 1, min(count, FIT_ROWS)).astype(int))
-
-    def fit_units(self) -> Units:
+    def fit_normaliser(self) -> Normaliser:
         bounds, scale = self.observations.bounds, (self.actions.centre, self.actions.spread)
         everything, gamma = self.experience.steps(), self.settings.gamma
         runaway = runaway_level(everything.reward, self.experience.episode_starts())
-        spaced, large = self._spaced_steps(), self.design.large
-        return fit_units(spaced, everything, runaway, bounds, scale, gamma, large)
+        # Evenly spaced rows keep the scales steady from one round to the next.
+        count, large = self.experience.count, self.config.large
+        spaced = self.experience.steps(np.linspace(0, count - 1, min(count, FIT_ROWS)).astype(int))
+        return fit_normaliser(spaced, everything, runaway, bounds, scale, gamma, large)
 
-    def lesson(self) -> Lesson:
-        """Refit the units, and draw this round's sample of real experience."""
+    def batch(self) -> Batch:
+        """Refit the normaliser, and draw this round's sample of real experience."""
         self.require_functions()
         self._warn_of_new_glitches()
-        experience, units = self.experience, self.fit_units()
+        experience, scales = self.experience, self.fit_normaliser()
         rng = np.random.default_rng(derive_seed(self.seed, "round", len(self.rounds)))
-        sample = draw_sample(experience, self.design, units, rng)
-        known = self.knowledge or self.first_knowledge(units)
-        self.curious = self._wants_to_explore(units)
+        samples = draw_samples(experience, self.config, scales, rng)
+        state = self.train_state or self.initial_state(scales)
+        self.curious = self._wants_to_explore(scales)
         exploring = self._explorers_turn()
         chosen = self.settings.model_dump() | {"curiosity": CURIOSITY * exploring}
         # More noise escapes more local optima, but would topple a plant that can end or run away.
         steps = experience.steps()
-        chosen["planning_noise"] *= 1 if steps.ended.any() or units.ran_away else 2
-        rates = Rates(*(chosen[name] for name in Rates._fields))
-        planner = known.explorer if exploring else known.planner
-        length = min(self.episode_limit or experience.longest_episode(), MAX_AUDITION_STEPS)
-        return Lesson(known.model, planner, known.policy, units, sample, rates, length)
+        chosen["planning_noise"] *= 1 if steps.terminated.any() or scales.ran_away else 2
+        hyper = Hyperparameters(*(chosen[name] for name in Hyperparameters._fields))
+        actor_critic = state.explorer if exploring else state.actor_critic
+        length = min(self.episode_limit or experience.longest_episode(), MAX_ACCEPTANCE_STEPS)
+        return Batch(state.model, actor_critic, state.policy, scales, *samples, hyper, length)
 
     def _warn_of_new_glitches(self) -> None:
-        steps = [row + 1 for row in self.experience.glitches.found]
-        if new := [step for step in steps if step >= self.learned_from]:
+        if new := [step for step in self.experience.glitches.found if step >= self.learned_from]:
             warnings.warn(
                 f"The observation at stored step {new[0]:,} is a glitch, far from those around it. "
                 "Learning leaves out such steps, which agent.glitches lists. Check your sensors.",
                 stacklevel=2,
             )
 
-    def _wants_to_explore(self, units: Units) -> bool:
+    def _wants_to_explore(self, scales: Normaliser) -> bool:
         if self.settings.curiosity != "auto":
             return self.settings.curiosity == "always"
         everything = self.experience.steps()
-        if everything.ended.any():
+        if everything.terminated.any():
             return False
         # One or two long episodes may have shown only a corner of the world, so take one look.
         few_starts = len(self.experience.episode_starts()) < 3
-        looks_around = len(self.rounds) in LOOK_AROUND_ROUNDS and few_starts and not units.ran_away
-        return looks_around or rewards_give_no_direction(everything)
+        early = len(self.rounds) in EARLY_EXPLORING_ROUNDS and few_starts and not scales.ran_away
+        return early or rewards_give_no_direction(everything)
 
     def _explorers_turn(self) -> bool:
         """While the explorer acts, the policy that `predict` uses gets every fourth round."""
@@ -245,7 +221,7 @@ class Learner:
             )
         return "Lower any learning rate that you raised."
 
-    def take_in(self, lesson: Lesson, result: Learned) -> None:
+    def update(self, batch: Batch, result: RoundResult) -> None:
         """Keep what the round learned, unless it diverged."""
         step = self.budget.real
         finite = all(np.isfinite(array).all() for array in jax.tree.leaves(result))
@@ -255,39 +231,39 @@ class Learner:
                 f"critic error {result.critic_error:.3g}). The last good policy is kept. "
                 + self._remedy_divergence()
             )
-        units, exploring = lesson.units, self._explorers_turn()
-        known = self.knowledge or self.first_knowledge(units)
-        known = known._replace(model=result.model, units=units)
-        newest = Policy(result.planner.average_actor, units.centre, units.spread)
-        lately = max((one.imagined_return for one in self.rounds[-3:]), default=-np.inf)
-        replaced = not exploring and passes(result.returns[0], result.returns[1], lately)
+        scales, exploring = batch.scales, self._explorers_turn()
+        state = self.train_state or self.initial_state(scales)
+        state = state._replace(model=result.params, scales=scales)
+        newest = PolicyParams(result.actor_critic.average_actor, scales.centre, scales.spread)
+        recent_best = max((one.imagined_return for one in self.rounds[-3:]), default=-np.inf)
+        replaced = not exploring and passes(result.returns[0], result.returns[1], recent_best)
         if exploring:
-            known = known._replace(explorer=result.planner, behaviour=newest)
+            state = state._replace(explorer=result.actor_critic, behaviour=newest)
         else:
-            known = known._replace(
-                planner=result.planner,
-                policy=newest if replaced else known.policy,
-                behaviour=known.behaviour if self.curious else newest,
+            state = state._replace(
+                actor_critic=result.actor_critic,
+                policy=newest if replaced else state.policy,
+                behaviour=state.behaviour if self.curious else newest,
             )
-        self.knowledge, self.owes_early_round = known, False
+        self.train_state, self.owes_early_round = state, False
         self._set_early(None)
         true_starts = len(self.experience.episode_starts())  # the others are stand-ins
         imagined = float(result.returns[0 if replaced else 1].ravel()[:true_starts].mean())
         errors = float(result.model_error), float(result.critic_error)
         self.rounds.append(Round(step, imagined, *errors, replaced, exploring))
-        design = self.design
-        planning = self.planning_updates * design.horizon * design.members * design.rollouts
+        config = self.config
+        planning = self.planning_updates * config.horizon * config.members * config.rollouts
         self.learned_from = self.experience.count
-        self.budget.imagined += planning + result.returns.size * int(lesson.episode_length)
+        self.budget.imagined += planning + result.returns.size * int(batch.episode_length)
 
 
 def learn_round(learners: Sequence[Learner]) -> None:
     """One learning round for each learner. Those of the same shape share a compiled call."""
     groups = defaultdict(list)
     for learner in learners:
-        groups[learner.design, learner.model_updates, learner.planning_updates].append(learner)
-    for (design, *updates), group in groups.items():
-        lessons = [learner.lesson() for learner in group]
-        results = run_round(design, lessons, *updates)
-        for learner, lesson, result in zip(group, lessons, results, strict=True):
-            learner.take_in(lesson, result)
+        groups[learner.config, learner.model_updates, learner.planning_updates].append(learner)
+    for (config, *updates), group in groups.items():
+        batches = [learner.batch() for learner in group]
+        results = run_round(config, batches, *updates)
+        for learner, batch, result in zip(group, batches, results, strict=True):
+            learner.update(batch, result)

@@ -12,8 +12,8 @@ import numpy as np
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.protocols import Array
 from dynaloop.models.base import BaseModel
-from dynaloop.models.ensemble.dynamics import World
-from dynaloop.models.ensemble.state import Design, Model, Units
+from dynaloop.models.ensemble.dynamics import DynamicsModel
+from dynaloop.models.ensemble.state import EnsembleConfig, EnsembleParams, Normaliser
 from dynaloop.models.env import ModelEnv
 from dynaloop.neural.compilation import compiled_context, single_precision
 from dynaloop.neural.learner import Learner
@@ -32,35 +32,39 @@ class Prediction(NamedTuple):
     disagreement: np.ndarray
 
 
-def _for_every_member(design: Design, *rows: Array) -> list[Array]:
-    return [jnp.broadcast_to(each, (design.members, *each.shape)) for each in rows]
+def _for_every_member(config: EnsembleConfig, *rows: Array) -> list[Array]:
+    return [jnp.broadcast_to(each, (config.members, *each.shape)) for each in rows]
 
 
 @partial(jax.jit, static_argnums=0)
-def _next_states(design: Design, units: Units, model: Model, *step: Array) -> Array:
-    return World.of(design, units, model).step(*_for_every_member(design, *step))[0]
+def _next_states(
+    config: EnsembleConfig, scales: Normaliser, params: EnsembleParams, *step: Array
+) -> Array:
+    return DynamicsModel.of(config, scales, params).step(*_for_every_member(config, *step))[0]
 
 
 @partial(jax.jit, static_argnums=0)
-def _outcomes(design: Design, units: Units, model: Model, *step: Array) -> Array:
-    world = World.of(design, units, model)
-    state, action, next_state = _for_every_member(design, *step)
-    mean = world.step(state, action, 0.0)[1]
-    return jnp.stack(world.outcome(state, action, next_state, mean), axis=-1)
+def _outcomes(
+    config: EnsembleConfig, scales: Normaliser, params: EnsembleParams, *step: Array
+) -> Array:
+    model = DynamicsModel.of(config, scales, params)
+    state, action, next_state = _for_every_member(config, *step)
+    mean = model.step(state, action, 0.0)[1]
+    return jnp.stack(model.outcome(state, action, next_state, mean), axis=-1)
 
 
 class LearnedModel(BaseModel):
     """Its steps are charged to the agent's imagined budget."""
 
     def __init__(self, learner: Learner) -> None:
-        if (known := learner.newest_knowledge()) is None:
+        if (known := learner.newest_state()) is None:
             raise DynaloopError(
                 "There is no model before the first learning round. "
                 "Call learn() or remember(), or plan() after steps of your own."
             )
         learner.require_functions()
-        self._learner, self._units, self._members = learner, known.units, slice(None)
-        self._parts = single_precision((self._units, known.model))
+        self._learner, self._scales, self._members = learner, known.scales, slice(None)
+        self._parts = single_precision((self._scales, known.model))
         self._starts = learner.experience.steps(learner.experience.episode_starts()).state
 
     @property
@@ -73,21 +77,21 @@ class LearnedModel(BaseModel):
         return self._starts
 
     def member(self, rng: np.random.Generator) -> Self:
-        one, index = copy(self), int(rng.integers(self._learner.design.members))
+        one, index = copy(self), int(rng.integers(self._learner.config.members))
         one._members = slice(index, index + 1)
         return one
 
     def _call(self, compiled: Any, state: Array, action: Array, third: Array) -> np.ndarray:
-        learner, units = self._learner, self._units
+        learner, scales = self._learner, self._scales
         actions = np.array([learner.actions.from_world(row) for row in action])
-        rows = single_precision(((state - units.centre) / units.spread, actions, third))
+        rows = single_precision(((state - scales.centre) / scales.spread, actions, third))
         with compiled_context():
-            return np.asarray(compiled(learner.design, *self._parts, *rows), float)[self._members]
+            return np.asarray(compiled(learner.config, *self._parts, *rows), float)[self._members]
 
     def _step_each(self, state: Array, action: Array, noise: Array) -> np.ndarray:
         following = self._call(_next_states, state, action, np.broadcast_to(noise, state.shape))
         self._learner.budget.imagined += len(state)
-        return self._units.centre + self._units.spread * following
+        return self._scales.centre + self._scales.spread * following
 
     def step(self, state: Array, action: Array, noise: Array = 0.0) -> tuple[Array, Array]:
         following = self._step_each(state, action, noise).mean(axis=0)
@@ -97,10 +101,10 @@ class LearnedModel(BaseModel):
         self, observation: Array, action: Array, next_observation: Array, time: int
     ) -> tuple[Array, Array, Array]:
         """The `Objective` that the agent learned, or was handed."""
-        units = self._units
-        following = (next_observation - units.centre) / units.spread
+        scales = self._scales
+        following = (next_observation - scales.centre) / scales.spread
         reward, ends = self._call(_outcomes, observation, action, following).mean(axis=0).T
-        return units.reward_centre + units.reward_spread * reward, ends, np.zeros(len(ends))
+        return (scales.reward_centre + scales.reward_spread * reward, ends, np.zeros(len(ends)))
 
     def predict(self, observation: Any, action: Any) -> Prediction:
         """What the model expects one action to bring."""

@@ -1,5 +1,6 @@
 """A neural agent as a JSON header and named arrays."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
@@ -9,21 +10,35 @@ import numpy as np
 
 from dynaloop.core.budget import Budget
 from dynaloop.neural.exploration import Noise
-from dynaloop.neural.learner import EarlyRound, Knowledge, Learner, Round
+from dynaloop.neural.learner import EarlyRound, Learner, Round, TrainState
 
 _EXPERIENCE = ("earlier", "between_episodes", "episode_start", "set_aside")
 _LEARNER = ("curious", "learned_from", "episode_limit")
+# The fields that format 1 names otherwise.
+_SAVED_AS = {
+    "scales": "units",
+    "actor_critic": "planner",
+    "termination": "ending",
+    "termination_offset": "ending_offset",
+    "constraints": "surfaces",
+    "state_penalty": "straying_cost",
+}
 
 
-def pack(learner: Learner, noise: Noise) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def _key(name: str, path: Any) -> str:
+    return name + re.sub(r"\w+", lambda it: _SAVED_AS.get(it[0], it[0]), jax.tree_util.keystr(path))
+
+
+def pack(
+    learner: Learner, noise: Noise, functions: list[str]
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     learner.catch_up()
-    design, experience, early = learner.design, learner.experience, learner.early
-    functions = {"reward": design.known_reward, "termination": design.known_termination}
+    experience, early = learner.experience, learner.early
     header = {
-        "functions": [name for name, f in functions.items() if f or name in learner.missing],
+        "functions": sorted(functions + learner.missing),
         "budget": asdict(learner.budget),
         "rounds": learner.rounds,
-        "noise": [noise.level, noise.lingered, noise.rng.bit_generator.state],
+        "noise": [noise.level, noise.stalled_steps, noise.rng.bit_generator.state],
         "experience": {name: getattr(experience, name) for name in _EXPERIENCE},
         "learner": {name: getattr(learner, name) for name in _LEARNER},
     }
@@ -35,9 +50,9 @@ def pack(learner: Learner, noise: Noise) -> tuple[dict[str, Any], dict[str, np.n
     }
     if early is not None:
         header["early_round"] = early[1:]
-    for name, known in (("knowledge", learner.knowledge), ("early", early and early.knowledge)):
+    for name, known in (("knowledge", learner.train_state), ("early", early and early.train_state)):
         for path, array in jax.tree.leaves_with_path(known):
-            arrays[name + jax.tree_util.keystr(path)] = np.asarray(array)
+            arrays[_key(name, path)] = np.asarray(array)
     return header, arrays
 
 
@@ -51,15 +66,13 @@ def unpack(
             raise ValueError(f"{name} has the wrong shape, or is not finite")
         return arrays[name]
 
-    def knowledge(name: str) -> Knowledge:
+    def train_state(name: str) -> TrainState:
         return jax.tree.map_with_path(
-            lambda path, expected: like(name + jax.tree_util.keystr(path), expected),
-            learner.first_knowledge(learner.fit_units()),
+            lambda path, expected: like(_key(name, path), expected),
+            learner.initial_state(learner.fit_normaliser()),
         )
 
-    design, experience = learner.design, learner.experience
-    given = {"reward": design.known_reward, "termination": design.known_termination}
-    learner.missing = [name for name in header["functions"] if given[name] is None]
+    experience = learner.experience
     learner.budget = Budget(**header["budget"])
     learner.rounds = [Round(*fields) for fields in header["rounds"]]
     limit = learner.episode_limit
@@ -70,9 +83,9 @@ def unpack(
     vars(experience).update({name: header["experience"][name] for name in _EXPERIENCE})
     noise.components = like("noise", noise.components)
     noise.anchor = like("anchor", noise.anchor)
-    noise.level, noise.lingered, noise.rng.bit_generator.state = header["noise"]
+    noise.level, noise.stalled_steps, noise.rng.bit_generator.state = header["noise"]
     if learner.rounds:
-        learner.knowledge = knowledge("knowledge")
+        learner.train_state = train_state("knowledge")
     if "early_round" in header:
         found, learned_from, imagined = header["early_round"]
-        learner.early = EarlyRound(knowledge("early"), Round(*found), learned_from, imagined)
+        learner.early = EarlyRound(train_state("early"), Round(*found), learned_from, imagined)

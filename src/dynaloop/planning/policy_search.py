@@ -71,11 +71,13 @@ def exact_gradient(objective: PolicyCost) -> Gradient:
     """Backpropagation through the same rollout, in float64."""
     import jax  # slow to import, and not needed by default
 
+    from dynaloop.core.internals.xla import enable_x64
+
     compiled = jax.jit(jax.grad(lambda weights: objective(weights[None])[0]))
 
     def gradient(weights: np.ndarray) -> np.ndarray:
         try:
-            with jax.enable_x64():
+            with enable_x64():
                 slope = np.asarray(compiled(weights))
         except TypeError as error:
             raise DynaloopError(

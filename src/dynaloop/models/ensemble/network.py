@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-Array = Any  # a NumPy or a JAX array
+from dynaloop.core.protocols import Array
+
 Layers = list[tuple[Array, Array]]
 
 
@@ -54,16 +55,17 @@ class Perceptron(NamedTuple):
 KNEE = 3.0
 
 
-def squash(x: Array, xp: Any) -> Array:
+def symlog(x: Array, xp: Any) -> Array:
+    """The smooth form of the symmetric logarithm."""
     return KNEE * xp.arcsinh(x / KNEE)
 
 
-def stretch(x: Array, xp: Any) -> Array:
-    """The inverse of `squash`."""
+def symexp(x: Array, xp: Any) -> Array:
+    """The inverse of `symlog`."""
     growth = xp.exp(xp.clip(x / KNEE, -20.0, 20.0))
     return 0.5 * KNEE * (growth - 1 / growth)
 
 
-def stretch_slope(stretched: Array, xp: Any) -> Array:
-    """The derivative of `stretch`, given its result."""
-    return xp.sqrt(1 + (stretched / KNEE) ** 2)
+def symexp_slope(result: Array, xp: Any) -> Array:
+    """The derivative of `symexp`, given its result."""
+    return xp.sqrt(1 + (result / KNEE) ** 2)

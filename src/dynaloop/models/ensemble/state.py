@@ -1,14 +1,13 @@
-"""The arrays that go into a learning round and come out of it.
-
-Their shapes never depend on how much data there is, so a round compiles once.
-"""
+"""The ensemble's configuration and arrays. No shape depends on the data, so it compiles once."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from dynaloop.models.ensemble.network import Array, Perceptron
+from dynaloop.core.protocols import Array
+from dynaloop.models.ensemble.network import Perceptron
 
 KnownFunction = Callable[[Array, Array, Array], Array]
 
@@ -16,21 +15,16 @@ KnownFunction = Callable[[Array, Array, Array], Array]
 SMALL_TASK = 13
 
 
-class Design(NamedTuple):
-    """Everything that is fixed at compile time."""
+@dataclass(frozen=True)
+class EnsembleConfig:
+    """What is fixed at compile time."""
 
     states: int
     actions: int
-    discrete: bool
     members: int
     model_width: int
-    model_depth: int
-    policy_width: int
-    rollouts: int
-    horizon: int
-    model_batch: int
-    known_reward: KnownFunction | None = None
-    known_termination: KnownFunction | None = None
+    known_reward: KnownFunction | None
+    known_termination: KnownFunction | None
 
     @property
     def large(self) -> bool:
@@ -39,23 +33,13 @@ class Design(NamedTuple):
     @property
     def dynamics(self) -> Perceptron:
         """(state, action) to the mean and the log noise of (state change, reward)."""
-        hidden = (self.model_width,) * self.model_depth
+        hidden = (self.model_width,) * (3 if self.large else 2)
         return Perceptron((self.states + self.actions, *hidden, 2 * (self.states + 1)))
 
     @property
-    def ending(self) -> Perceptron:
+    def termination(self) -> Perceptron:
         """(state, action, next state) to the logit of termination and the reward it brings."""
         return Perceptron((2 * self.states + self.actions, 32, 32, 2))
-
-    @property
-    def actor(self) -> Perceptron:
-        return Perceptron((self.states, self.policy_width, self.policy_width, self.actions))
-
-    @property
-    def critic(self) -> Perceptron:
-        inputs = self.states if self.discrete else self.states + self.actions
-        outputs = 1 + self.actions if self.discrete else 1
-        return Perceptron((inputs, self.policy_width, self.policy_width, outputs), layer_norm=True)
 
 
 class Trained(NamedTuple):
@@ -67,53 +51,33 @@ class Trained(NamedTuple):
     updates: Array
 
     @classmethod
-    def start(cls, weights: np.ndarray) -> "Trained":
+    def start(cls, weights: np.ndarray) -> Self:
         return cls(weights, np.zeros_like(weights), np.zeros_like(weights), np.zeros((), np.int32))
 
 
-class Model(NamedTuple):
+class EnsembleParams(NamedTuple):
     dynamics: Trained
-    ending: Trained
+    termination: Trained
 
     @classmethod
-    def start(cls, design: Design, rng: np.random.Generator) -> "Model":
-        members = [design.dynamics.init(rng, 0.1) for _ in range(design.members)]
-        return cls(Trained.start(np.stack(members)), Trained.start(design.ending.init(rng, 0.1)))
-
-
-class Planner(NamedTuple):
-    """An actor and its critic, each with a slowly moving average."""
-
-    actor: Trained
-    critic: Trained
-    average_actor: Array
-    target_critic: Array
-
-    @classmethod
-    def start(cls, design: Design, rng: np.random.Generator) -> "Planner":
-        actor, critic = design.actor.init(rng), design.critic.init(rng)
-        return cls(Trained.start(actor), Trained.start(critic), actor, critic)
-
-
-class Policy(NamedTuple):
-    """An actor with the units it was trained in."""
-
-    weights: Array
-    centre: Array
-    spread: Array
+    def start(cls, config: EnsembleConfig, rng: np.random.Generator) -> Self:
+        members = [config.dynamics.init(rng, 0.1) for _ in range(config.members)]
+        return cls(
+            Trained.start(np.stack(members)), Trained.start(config.termination.init(rng, 0.1))
+        )
 
 
 class Steps(NamedTuple):
-    """Transitions in the learner's units, one a row."""
+    """Transitions, one a row, with actions in [-1, 1] or one-hot."""
 
     state: Array
     action: Array
     reward: Array
     next_state: Array
-    ended: Array
+    terminated: Array
 
 
-class Units(NamedTuple):
+class Normaliser(NamedTuple):
     """What was fitted in closed form to the data: scales, bounds and the model's trend."""
 
     centre: Array
@@ -124,10 +88,10 @@ class Units(NamedTuple):
     reward_spread: Array
     extent: Array  # of the data, in the user's units
     ran_away: Array
-    straying_cost: Array
+    state_penalty: Array
     low: Array
     high: Array
-    surfaces: tuple[Array, Array]
+    constraints: tuple[Array, Array]
     reward_low: Array
     reward_high: Array
     state_trend: Array
@@ -135,31 +99,14 @@ class Units(NamedTuple):
     residual_spread: Array
     final_reward_centre: Array
     final_reward_spread: Array
-    ending_offset: Array
+    termination_offset: Array
     value_spread: Array
 
 
-class Sample(NamedTuple):
-    """One round's draw from real experience, and its random numbers."""
+class ModelSample(NamedTuple):
+    """Normalised real steps, in random order."""
 
     steps: Steps
-    residuals: Array
-    held_out_from: Array
-    endings: Steps
-    starts: Array
-    episode_starts: Array
-    normal: Array
-    uniform: Array
-
-
-class Rates(NamedTuple):
-    """Settings that can change without compiling again."""
-
-    gamma: Array
-    trace_decay: Array
-    model_rate: Array
-    actor_rate: Array
-    critic_rate: Array
-    planning_noise: Array
-    real_share: Array
-    curiosity: Array  # the weight of the model's doubt, which if positive replaces the reward
+    residuals: Array  # of the trend
+    held_out_from: Array  # the member that never fits this step
+    terminations: Steps  # other rows, in which rare terminations are oversampled

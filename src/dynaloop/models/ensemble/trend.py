@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dynaloop.models.ensemble.network import Array
+from dynaloop.core.protocols import Array
 from dynaloop.models.ensemble.state import SMALL_TASK, Steps
 
 
@@ -33,9 +33,9 @@ def fit_state_trend(steps: Steps, weights: np.ndarray) -> np.ndarray:
         first = ridge(affine, change, weights * smooth)
         trend = ridge(features, change - affine @ first, weights * smooth)
         trend[: len(first)] += first
-        misses = np.abs(change - features @ trend)
-        usual = np.quantile(misses, 0.8, axis=0) + 1e-3 * change.std(axis=0) + 1e-9
-        smooth = 1 / (1 + np.max(misses / (4 * usual), axis=1) ** 2)
+        residuals = np.abs(change - features @ trend)
+        usual = np.quantile(residuals, 0.8, axis=0) + 1e-3 * change.std(axis=0) + 1e-9
+        smooth = 1 / (1 + np.max(residuals / (4 * usual), axis=1) ** 2)
     return trend
 
 
@@ -57,8 +57,8 @@ def ridge(features: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.
     inverse = 1 / (energy + rows * np.logspace(-7, 1, 9)[:, None])
     explained = (inverse * (2 - energy * inverse)) @ projected**2
     unexplained = np.maximum((targets**2).sum(axis=0) - explained, 0.0)
-    freedom = np.maximum(rows - 2 * (energy * inverse).sum(axis=1), 1e-3)
-    best = np.argmin((unexplained + 1e-12) / freedom[:, None] ** 2, axis=0)
+    residual_dof = np.maximum(rows - 2 * (energy * inverse).sum(axis=1), 1e-3)
+    best = np.argmin((unexplained + 1e-12) / residual_dof[:, None] ** 2, axis=0)
     return basis @ (inverse[best].T * projected) / sizes[:, None]
 
 
@@ -66,7 +66,9 @@ def fit_trends(steps: Steps) -> tuple[np.ndarray, np.ndarray]:
     """Coefficients for the state's change and for the reward. Far-out steps weigh less."""
     nearness = 1 / np.sqrt(1 + np.mean(steps.state**2, axis=1) / 4)
     features = reward_features(steps.state, steps.action, steps.next_state, np)
-    reward_trend = ridge(features, steps.reward[:, None], nearness**2 * (1 - steps.ended) + 1e-9)
+    reward_trend = ridge(
+        features, steps.reward[:, None], nearness**2 * (1 - steps.terminated) + 1e-9
+    )
     return fit_state_trend(steps, nearness), reward_trend[:, 0]
 
 
@@ -75,4 +77,6 @@ def trend_errors(steps: Steps, state_trend: np.ndarray, reward_trend: np.ndarray
     change = steps.next_state - steps.state
     change = change - trend_features(steps.state, steps.action, np) @ state_trend
     features = reward_features(steps.state, steps.action, steps.next_state, np)
-    return np.column_stack([change, (steps.reward - features @ reward_trend) * (1 - steps.ended)])
+    return np.column_stack(
+        [change, (steps.reward - features @ reward_trend) * (1 - steps.terminated)]
+    )

@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 import numpy as np
 
-from dynaloop.models.ensemble.network import Array
-from dynaloop.models.ensemble.state import Design, Units
-from dynaloop.models.ensemble.surfaces import onto_surfaces
+from dynaloop.core.protocols import Array
+from dynaloop.models.ensemble.constraints import project
+from dynaloop.models.ensemble.state import EnsembleConfig, Normaliser
 
 EPISODE_START_SHARE = 0.15
 UNVISITED_SHARE = 0.15  # and more while few episodes have begun
@@ -20,11 +20,11 @@ def favour_recent(count: int, size: int, rng: np.random.Generator) -> np.ndarray
 
 
 def rollout_starts(
-    design: Design,
+    config: EnsembleConfig,
     visited: np.ndarray,
     runaway: np.ndarray,
     episode_starts: np.ndarray,
-    units: Units,
+    scales: Normaliser,
     rng: np.random.Generator,
 ) -> np.ndarray:
     """Mostly states really visited, though seldom those where the plant ran away.
@@ -36,29 +36,29 @@ def rollout_starts(
     starts = np.resize(visited[~runaway | (rng.random(count) < RUNAWAY_KEPT)], visited.shape)
     unvisited_share = UNVISITED_SHARE + 0.5 / max(len(episode_starts), 2)
     # In many dimensions, nearly all of the gaps are states that cannot occur.
-    lot, unvisited_share = rng.random(count), 0.0 if design.large else unvisited_share
-    begins, strays = lot < EPISODE_START_SHARE, lot > 1 - unvisited_share
+    uniform, unvisited_share = rng.random(count), 0.0 if config.large else unvisited_share
+    begins, in_gap = uniform < EPISODE_START_SHARE, uniform > 1 - unvisited_share
     starts[begins] = rng.choice(episode_starts, begins.sum())
     low, high = usual.min(axis=0), usual.max(axis=0)
-    if units.ran_away:  # a plant that drifts one way has left the other side untried
+    if scales.ran_away:  # a plant that drifts one way has left the other side untried
         low, high = np.minimum(low, -high / 2), np.maximum(high, -low / 2)
-    unvisited = rng.uniform(low, high, starts[strays].shape)
+    unvisited = rng.uniform(low, high, starts[in_gap].shape)
     for _ in range(6):
-        unvisited = np.clip(onto_surfaces(unvisited, *units.surfaces, np), units.low, units.high)
-    starts[strays] = unvisited
+        unvisited = np.clip(project(unvisited, *scales.constraints, np), scales.low, scales.high)
+    starts[in_gap] = unvisited
     return starts
 
 
-def audition_starts(
+def acceptance_starts(
     visited: np.ndarray, episode_starts: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Where episodes began. While few have, visited states stand in for those yet to come."""
     return np.concatenate([rng.permutation(episode_starts)[:count], visited[:count]])[:count]
 
 
-def next_starts(reached: Array, alive: Array, fresh: Array, lots: Array) -> Array:
+def next_starts(reached: Array, alive: Array, fresh: Array, uniform: Array) -> Array:
     """Mostly go on from where a surviving rollout stopped, or else from a fresh start.
 
     Short rollouts chained this way reach states that the real policy has yet to visit.
     """
-    return jnp.where((lots < CONTINUED_SHARE * alive)[..., None], reached, fresh)
+    return jnp.where((uniform < CONTINUED_SHARE * alive)[..., None], reached, fresh)

@@ -1,7 +1,7 @@
-"""Surfaces that real states stay on, such as cos² + sin² = 1 for an observed angle.
+"""Quadratic constraints that real states obey, such as cos² + sin² = 1 for an observed angle.
 
-A model's small errors walk a long rollout off such a surface, to where it has seen no data and
-predicts nonsense. Finding the surfaces and stepping back onto them removes that drift.
+A model's small errors walk a long rollout off their surface, to where it has seen no data and
+predicts nonsense. Projecting back onto it removes that drift.
 """
 
 from typing import Any
@@ -9,21 +9,21 @@ from typing import Any
 import jax
 import numpy as np
 
-from dynaloop.models.ensemble.network import Array
+from dynaloop.core.protocols import Array
 from dynaloop.models.ensemble.state import SMALL_TASK
 
-MAX_SURFACES = 8
+MAX_CONSTRAINTS = 8
 # In spreads: room for sensor noise. On a large task a gait alone can keep that close to a surface.
 MAX_THICKNESS, MAX_THICKNESS_IF_LARGE = 0.06, 0.02
 
 
-def fit_surfaces(states: np.ndarray, large: bool = False) -> tuple[np.ndarray, np.ndarray]:
+def fit_constraints(states: np.ndarray, large: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """The tightest surfaces `x @ form @ x = 0`, with x = (state, 1), and the slack around each.
 
     This is Taubin's fit: the least squared value for a given squared gradient.
     """
     size = states.shape[1]
-    count = min(size, MAX_SURFACES)
+    count = min(size, MAX_CONSTRAINTS)
     x = np.column_stack([states, np.ones(len(states))])
     # A constant observation lies on surfaces of its own, which would crowd out the real ones.
     varies = np.append(np.ptp(states, axis=0) > 0, False)
@@ -54,7 +54,7 @@ def fit_surfaces(states: np.ndarray, large: bool = False) -> tuple[np.ndarray, n
     return (forms + forms.swapaxes(1, 2)) / 2, slack
 
 
-def onto_surfaces(state: Array, forms: Array, slack: Array, xp: Any) -> Array:
+def project(state: Array, forms: Array, slack: Array, xp: Any) -> Array:
     """One step of steepest descent back to within `slack` of every surface.
 
     Gradients pass through it, which rids them of their meaningless part across the surface.

@@ -1,0 +1,44 @@
+"""What JAX has no lasting public way to ask for. Untried versions do without."""
+
+import os
+from functools import cache
+from typing import Any
+
+import jax
+import jax.experimental
+from jaxlib import xla_client
+
+VERSION = jax.__version_info__[:2]
+enable_x64: Any = (jax if VERSION >= (0, 8) else jax.experimental).enable_x64
+
+
+def quick_compile_options() -> dict[str, Any]:
+    """On a CPU these more than halve the time to compile a round, which runs nearly as fast."""
+    options = {
+        "xla_backend_optimization_level": 1,
+        "xla_disable_hlo_passes": "tree_reduction_rewriter",
+        "xla_cpu_experimental_ynn_fusion_type": "",
+        "xla_cpu_use_fusion_emitters": False,
+    }
+    return options if VERSION == (0, 10) else {}
+
+
+@cache
+def one_thread_cpu() -> Any:
+    """A device apart from the user's, or None where theirs is to be used.
+
+    Matrix products round differently on each number of threads, and no compiler option stops that,
+    so a seed's run would depend on the machine's cores.
+    """
+    if (
+        jax.default_backend() != "cpu"
+        or "PJRT_NPROC" in os.environ
+        or not (0, 5) <= VERSION <= (0, 10)
+    ):
+        return None
+    os.putenv("PJRT_NPROC", "1")  # read as a client is made, which the user's by now has been
+    try:
+        client: Any = xla_client.make_cpu_client()
+        return client.local_devices()[0]
+    finally:
+        os.unsetenv("PJRT_NPROC")
