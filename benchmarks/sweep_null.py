@@ -45,5 +45,5 @@ def trial(draw):
 if __name__ == "__main__":
     gym.register("Lottery-v0", Lottery)
     # In this process, because starting workers would take longer than the sweeps.
-    running.in_processes = lambda work, jobs, _: ((job, work(job)) for job in jobs)
+    running.in_processes = lambda work, jobs, *_: ((job, work(job)) for job in jobs)
     print(dict(Counter(map(trial, range(int(sys.argv[1]) if sys.argv[1:] else 400)))))

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from dynaloop.agents.callbacks import BaseCallback, CallbackList, as_callback, stops
+from dynaloop.agents.callbacks import BaseCallback, CallbackList, Callbacks, as_callback, stops
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.seeds import derive_seed
 from dynaloop.core.settings import whole_number
@@ -41,7 +41,7 @@ class _Periodic(BaseCallback):
             return None
         return (step // self.period + 1) * self.period
 
-    def _adopt(self, callback: Any) -> Any:
+    def _adopt(self, callback: Callbacks) -> Any:
         child = as_callback(callback)
         child.parent = self
         return child
@@ -56,7 +56,7 @@ class _Periodic(BaseCallback):
 class EveryNTimesteps(_Periodic):
     """Calls a callback every `n_steps` real steps."""
 
-    def __init__(self, n_steps: int, callback: Any) -> None:
+    def __init__(self, n_steps: int, callback: Callbacks) -> None:
         super().__init__("n_steps", n_steps, 0)
         self.callback = self._adopt(callback)
 
@@ -98,8 +98,8 @@ class EvalCallback(_Periodic):
     def __init__(
         self,
         eval_env: gym.Env,
-        callback_on_new_best: Any = None,
-        callback_after_eval: Any = None,
+        callback_on_new_best: Callbacks = None,
+        callback_after_eval: Callbacks = None,
         n_eval_episodes: int = 5,
         eval_freq: int = 10_000,
         log_path: PathLike | None = None,

@@ -7,6 +7,7 @@ import pytest
 
 from dynaloop.cli.app import main
 from dynaloop.runs.studies import running
+from dynaloop.runs.workers import caught
 
 RIG = """
     import os, pathlib, signal, time
@@ -65,7 +66,7 @@ def ran(monkeypatch):
     def in_this_process(work, jobs, count, seconds):
         for job in jobs:
             cells.append(job[0])
-            yield job, work(job)
+            yield job, caught(work, job)
 
     monkeypatch.setattr(running, "in_processes", in_this_process)
     return cells

@@ -125,7 +125,7 @@ def test_a_worker_goes_on_after_a_job_that_hung():
 def test_a_worker_finds_the_files_of_a_windows_client(bonus):
     contents = {rf"C:\lab\{name}": Path(name).read_bytes() for name in ("lever.py", "prices.py")}
     contents[str(PureWindowsPath(r"C:\lab", bonus))] = b"100"
-    payload = cluster._Payload(contents, pickle.dumps({}), [r"C:\lab"], [bonus], set(), {})
+    payload = cluster._Payload(contents, pickle.dumps({}), [r"C:\lab"])
     world = {"env": r"C:\lab\lever.py:Lever", "env_args": {"bonus_file": bonus}}
     try:
         files = cluster._on_worker(json.dumps(["mine", LEVER | world, r"C:\lab", None]), payload)

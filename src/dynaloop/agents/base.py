@@ -13,12 +13,11 @@ from dynaloop.agents.conventions import Conventions
 from dynaloop.agents.driver import Driver, Quota
 from dynaloop.agents.logger import Logger
 from dynaloop.agents.normalisers import world_observation_space
-from dynaloop.agents.sb3 import StableBaselinesNames
 from dynaloop.core import spaces, store
 from dynaloop.core.budget import Budget
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.protocols import Episodes
-from dynaloop.core.settings import whole_number
+from dynaloop.core.settings import Settings, whole_number
 from dynaloop.core.signals import require_single_env
 
 SAVE_NAME = "agent.safetensors"  # in a folder
@@ -30,7 +29,7 @@ def _spaces_of(env: gym.Env) -> tuple[gym.Space, gym.Space]:
     return world_observation_space(env), env.action_space
 
 
-class BaseAgent(StableBaselinesNames, ABC):
+class BaseAgent(ABC):
     name: ClassVar[str]
     usual_steps: ClassVar[int]  # what `dynaloop train` spends unless told
     usual_episodes: ClassVar[int]
@@ -48,7 +47,6 @@ class BaseAgent(StableBaselinesNames, ABC):
         action_space: gym.Space | None,
         tensorboard_log: store.PathLike | None,
     ) -> None:
-        super().__init__()
         if env is not None:
             require_single_env(env)
             observation_space, action_space = _spaces_of(env)
@@ -63,7 +61,7 @@ class BaseAgent(StableBaselinesNames, ABC):
 
     @property
     @abstractmethod
-    def settings(self) -> Any: ...
+    def settings(self) -> Settings: ...
 
     @property
     @abstractmethod
@@ -98,7 +96,7 @@ class BaseAgent(StableBaselinesNames, ABC):
         """Whether several agents gain by learning side by side, in `advance_together`."""
         return False
 
-    def use_every_step(self, now: bool = True) -> None:
+    def use_every_step(self, now: bool = True) -> None:  # noqa: B027
         """Have the policy learn from any steps that wait for a round: now, or when it is next used.
 
         This never changes how learning goes on.

@@ -1,10 +1,23 @@
 """The hooks that `learn` calls. They have Stable-Baselines3's names, so users' callbacks fit."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
+from dynaloop.agents.logger import Logger
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.protocols import NEVER
+
+
+@runtime_checkable
+class Hooks(Protocol):
+    """A subclass of our `BaseCallback`, or of Stable-Baselines3's."""
+
+    def init_callback(self, model: Any) -> None: ...
+    def on_step(self) -> Any: ...
+
+
+Function = Callable[[dict[str, Any], dict[str, Any]], Any]
+Callbacks: TypeAlias = "Hooks | Function | Sequence[Callbacks] | None"
 
 
 def stops(answer: Any) -> bool:
@@ -35,7 +48,7 @@ class BaseCallback:
         return self.model.get_env()
 
     @property
-    def logger(self) -> Any:
+    def logger(self) -> Logger:
         return self.model.logger
 
     def children(self) -> Sequence[Any]:
@@ -99,7 +112,7 @@ class BaseCallback:
 
 
 class _Function(BaseCallback):
-    def __init__(self, function: Callable[[dict[str, Any], dict[str, Any]], Any]) -> None:
+    def __init__(self, function: Function) -> None:
         super().__init__()
         self.function = function
 
@@ -110,7 +123,7 @@ class _Function(BaseCallback):
 class CallbackList(BaseCallback):
     """Calls each callback in turn, and stops learning if any of them says so."""
 
-    def __init__(self, callbacks: Sequence[Any]) -> None:
+    def __init__(self, callbacks: Sequence[Callbacks]) -> None:
         super().__init__()
         self.callbacks = [as_callback(callback) for callback in callbacks]
 
@@ -147,7 +160,7 @@ def as_callback(callback: Any) -> Any:
             "Import the callback from dynaloop.callbacks."
         )
     if not isinstance(callback, type):
-        if hasattr(callback, "on_step") and hasattr(callback, "init_callback"):
+        if isinstance(callback, Hooks):
             if not hasattr(callback, "n_calls"):
                 raise DynaloopError(
                     f"The callback {type(callback).__name__} is not set up. "

@@ -6,10 +6,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
-from dynaloop.agents.base import BaseAgent
-from dynaloop.agents.callbacks import CallbackList, family, stops
+from dynaloop.agents.callbacks import CallbackList, Callbacks, family, stops
 from dynaloop.agents.checkpoint import Checkpoint
 from dynaloop.agents.driver import Quota
+from dynaloop.agents.sb3 import StableBaselinesNames
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.progress import progress_bar
 from dynaloop.core.protocols import NEVER, Progress, no_progress
@@ -24,7 +24,7 @@ CUT_EPISODE = (
 
 class Learning:
     def __init__(
-        self, agent: BaseAgent, quota: Quota, callback: Any, checkpoint: PathLike | None
+        self, agent: "Agent", quota: Quota, callback: Callbacks, checkpoint: PathLike | None
     ) -> None:
         self.agent, self.quota, self.first_step = agent, quota, agent.budget.real
         self.callbacks, self.stopped = CallbackList([callback]), False
@@ -122,11 +122,11 @@ class Learning:
         callbacks.on_training_end()
 
 
-class Agent(BaseAgent):
+class Agent(StableBaselinesNames):
     def learn(
         self,
         total_timesteps: int,
-        callback: Any = None,
+        callback: Callbacks = None,
         log_interval: int = 4,
         tb_log_name: str | None = None,
         reset_num_timesteps: bool | None = None,

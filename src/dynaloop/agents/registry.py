@@ -24,17 +24,13 @@ _CLASSES = {
 }
 
 
-def agent_class(name: str, env: Any = None) -> Any:
+def agent_class(name: str, env: gym.Env | gym.Space | None = None) -> Any:
     """The class for an agent's name. What "dyna" stands for depends on the observation space.
 
     `env` is an environment, or that space itself.
     """
     name = name.lower().replace("+", "-plus")
-    observed = (
-        world_observation_space(env)
-        if isinstance(env, gym.Env)
-        else getattr(env, "observation_space", env)
-    )
+    observed = world_observation_space(env) if isinstance(env, gym.Env) else env
     if name == RECOMMENDED and isinstance(observed, gym.Space) and not is_discrete(observed):
         name = "neural-dyna"
     if name not in _CLASSES:

@@ -10,6 +10,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from dynaloop.agents.base import BaseAgent
 from dynaloop.agents.logger import WINDOW
 from dynaloop.core.ownership import layers
 
@@ -62,39 +63,40 @@ class BatchOfOne(gym.Wrapper):
         return self.env.render()
 
 
-class StableBaselinesNames:
-    """The attributes of Stable-Baselines3's algorithms that callbacks use, for `BaseAgent`."""
+class StableBaselinesNames(BaseAgent):
+    """The attributes of Stable-Baselines3's algorithms that callbacks use."""
 
     n_envs = 1
     _total_timesteps = 0  # where the latest call to `learn` was to end
 
-    def __init__(self) -> None:
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._made_at = time()
         # The last `info` of the latest episodes that a callback saw end, by their number.
         self._last_infos: dict[int, dict[str, Any]] = {}
 
     @property
-    def num_timesteps(self: Any) -> int:
+    def num_timesteps(self) -> int:
         return self.budget.real
 
     @property
-    def gamma(self: Any) -> float:
-        return self.settings.gamma
+    def gamma(self) -> float:
+        return dict(self.settings)["gamma"]
 
     @property
-    def learning_rate(self: Any) -> float | None:
+    def learning_rate(self) -> float | None:
         """A tabular agent's `alpha`, which may be None, or the actor's step size."""
         settings = dict(self.settings)
         return settings.get("alpha", settings.get("actor_rate"))
 
-    def get_env(self: Any) -> BatchOfOne | None:
+    def get_env(self) -> BatchOfOne | None:
         return None if self.env is None else BatchOfOne(self.env)
 
     def get_vec_normalize_env(self) -> None:
         """There is never a `VecNormalize`."""
 
     @property
-    def ep_info_buffer(self: Any) -> deque[dict[str, Any]]:
+    def ep_info_buffer(self) -> deque[dict[str, Any]]:
         """The latest episodes' returns and lengths. Times are known for those a callback saw."""
         first = max(self.episode_count - WINDOW, 0)
         _, lengths, returns = (column.tolist() for column in self.episodes_from(first))
@@ -109,7 +111,7 @@ class StableBaselinesNames:
         infos = self._last_infos.values()
         return deque((info["is_success"] for info in infos if "is_success" in info), WINDOW)
 
-    def last_step_as_locals(self: Any) -> dict[str, Any]:
+    def last_step_as_locals(self) -> dict[str, Any]:
         """The step just taken, as a vector environment with a `Monitor` would have given it."""
         action, observation, reward, terminated, truncated, info = self.driver.last_step
         info = {**info, "TimeLimit.truncated": bool(truncated and not terminated)}

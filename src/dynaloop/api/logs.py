@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.settings import Settings
-from dynaloop.core.store import PathLike, write_atomically
+from dynaloop.core.store import PathLike
 from dynaloop.report.drawing import write_report
 from dynaloop.report.page import page_for
 from dynaloop.runs.folders import new_run_folder
 from dynaloop.runs.result import Result
 from dynaloop.runs.run import run_recipe
-from dynaloop.runs.store import run_files
+from dynaloop.runs.store import run_files, write_files
 from dynaloop.workflows.logs.recipes import fit_recipe, improve_recipe, verdict_recipe
 from dynaloop.workflows.logs.sources import opened
 
@@ -68,8 +68,7 @@ class LogResult(Result):
     def save(self, folder: PathLike) -> None:
         """Write the folder that the command would have written, with its report."""
         with new_run_folder(Path(folder), "") as made:
-            for name, content in run_files(self).items():
-                write_atomically(made / name, content)
+            write_files(run_files(self), made)
             write_report(self, made)
 
     def __repr__(self) -> str:

@@ -19,7 +19,7 @@ from dynaloop.runs.inputs.record import Inputs
 from dynaloop.runs.recipe import build_recipe, code_names, load_recipe
 from dynaloop.runs.result import Result
 from dynaloop.runs.run import with_recipe
-from dynaloop.runs.store import UNFINISHED, recipe_text, run_files, summary_text
+from dynaloop.runs.store import UNFINISHED, recipe_text, run_files, summary_text, write_files
 from dynaloop.worlds.naming import restoring_sys_path
 
 
@@ -34,7 +34,7 @@ def if_unfinished(source: PathLike) -> Path | None:
 
 @contextmanager
 def run_in_folder(
-    recipe: Settings, name: str, out: Path | None, announce: bool = False
+    recipe: Settings, name: str, out: PathLike | None, announce: bool = False
 ) -> Iterator[tuple[Result, Path]]:
     """Run, or go on running, and store the result. Its checkpoints stay until the block ends."""
     inputs = Inputs(recipe.model_dump(mode="json") | code_names(dict(recipe)))
@@ -53,8 +53,7 @@ def run_in_folder(
                 result = run_resumably(recipe, folder, progress)
             if version := world.version(watch.outputs):
                 result.summary["env_version"] = version
-            for filename, content in run_files(result).items():
-                write_atomically(folder / filename, content)
+            write_files(run_files(result), folder)
             if result.summary.get("episodes_cut_by_resuming"):
                 print(CUT_EPISODE, file=sys.stderr)
             yield result, folder
@@ -68,15 +67,20 @@ def run_in_folder(
 
 
 def summary_json(result: Result, folder: Path) -> str:
-    """What `--json` prints, and the Python functions return."""
+    """What `--json` prints."""
     return summary_text({**result.summary, "folder": str(folder)})
 
 
-def _summary(recipe: Settings, name: str, out: PathLike | None) -> dict[str, Any]:
-    with run_in_folder(recipe, name, None if out is None else Path(out)) as (result, folder):
-        if not result.stopped:
-            write_report(result, folder)
+def reported(result: Result, folder: Path) -> dict[str, Any]:
+    """Draws the report, and gives what the Python functions return."""
+    if not result.stopped:
+        write_report(result, folder)
     return from_json(summary_json(result, folder))
+
+
+def _summary(recipe: Settings, name: str, out: PathLike | None) -> dict[str, Any]:
+    with run_in_folder(recipe, name, out) as (result, folder):
+        return reported(result, folder)
 
 
 @restoring_sys_path()

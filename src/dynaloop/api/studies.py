@@ -5,15 +5,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dynaloop.api.running import name_for_env, summary_json
+from dynaloop.api.running import name_for_env, reported
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.progress import progress_bar
-from dynaloop.core.store import PathLike, from_json, write_atomically
-from dynaloop.report.drawing import write_report
+from dynaloop.core.store import PathLike, write_atomically
 from dynaloop.report.spreadsheet import csv_file
 from dynaloop.runs.folders import new_run_folder
 from dynaloop.runs.result import Result
-from dynaloop.runs.store import run_files
+from dynaloop.runs.store import run_files, write_files
 from dynaloop.runs.studies.compare import Question, run_comparison
 from dynaloop.runs.studies.grid import read_grid
 from dynaloop.runs.studies.sweep import TABLE, Machines, Sweep, is_sweep, run_sweep
@@ -22,12 +21,10 @@ from dynaloop.worlds.naming import restoring_sys_path
 
 def _store(result: Result, folder: Path) -> None:
     # A sweep has written its recipe already, and a comparison's is not one that can be run.
-    for name, content in run_files(result).items():
-        if name != "recipe.toml":
-            write_atomically(folder / name, content)
+    write_files({n: text for n, text in run_files(result).items() if n != "recipe.toml"}, folder)
 
 
-def _usual_folder(recipe: Any) -> Path:
+def _usual_folder(recipe: PathLike | Mapping[str, Any]) -> Path:
     """Always the same one, so that repeating a command goes on where it stopped."""
     if isinstance(recipe, Mapping):
         recipe = str(recipe.get("env") or recipe.get("kind"))
@@ -37,7 +34,7 @@ def _usual_folder(recipe: Any) -> Path:
 
 
 def sweep_in_folder(
-    recipe: Any,
+    recipe: PathLike | Mapping[str, Any],
     axes: Mapping[str, Any],
     overrides: Mapping[str, Any],
     machines: Machines,
@@ -56,18 +53,10 @@ def sweep_in_folder(
 def compare_in_folder(
     folders: Sequence[Path], question: Question, out: PathLike | None
 ) -> tuple[Result, Path]:
-    with new_run_folder(None if out is None else Path(out), "compare") as folder:
-        with progress_bar() as progress:
-            result = run_comparison(folders, question, progress)
+    with new_run_folder(out, "compare") as folder, progress_bar() as progress:
+        result = run_comparison(folders, question, progress)
         _store(result, folder)
     return result, folder
-
-
-def _reported(result: Result, folder: Path) -> dict[str, Any]:
-    if result.stopped:
-        raise result.stopped
-    write_report(result, folder)
-    return from_json(summary_json(result, folder))
 
 
 @restoring_sys_path()
@@ -92,9 +81,10 @@ def sweep(
             over `cell_timeout` seconds is stopped and reported.
     """
     machines = Machines(workers, cluster)
-    return _reported(
-        *sweep_in_folder(recipe, {} if grid is None else grid, settings, machines, out)
-    )
+    result, folder = sweep_in_folder(recipe, {} if grid is None else grid, settings, machines, out)
+    if result.stopped:
+        raise result.stopped
+    return reported(result, folder)
 
 
 @restoring_sys_path()
@@ -121,4 +111,4 @@ def compare(
         )
     trusted = [env] if isinstance(env, str) else env
     question = Question(metric, baseline, steps, fresh_seeds, trusted, Machines(workers, cluster))
-    return _reported(*compare_in_folder([Path(str(each)) for each in folders], question, out))
+    return reported(*compare_in_folder([Path(str(each)) for each in folders], question, out))

@@ -4,7 +4,9 @@ import atexit
 import gc
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
+from threading import Thread
 
 from cyclopts import App, Parameter
 
@@ -105,9 +107,16 @@ def lab(*, port: int = 8765, no_browser: bool = False) -> None:
         port: The port on 127.0.0.1, or 0 for any free one.
         no_browser: Only print the address.
     """
-    from dynaloop.cli.lab import open_lab
+    import webbrowser
 
-    open_lab(port, with_browser=not no_browser)
+    from dynaloop.lab.server import LOOPBACK, listen, serve
+
+    with listen(port) as listener, suppress(KeyboardInterrupt):
+        url = f"http://{LOOPBACK}:{listener.getsockname()[1]}/"
+        print(f"The lab is at {url} (Ctrl-C stops it)", flush=True)
+        if not no_browser:  # some browsers do not return until they are closed
+            Thread(target=webbrowser.open, args=[url], daemon=True).start()
+        serve(listener)
 
 
 for _command in (studies.sweep, studies.compare, logs.fit, logs.improve, logs.export, logs.verdict):

@@ -9,18 +9,15 @@ from cyclopts import Parameter
 from dynaloop.cli.options import Json, Out
 
 Files = Annotated[list[Path], Parameter(consume_multiple=True)]
-Plant = Annotated[str | None, Parameter(group="A continuous plant")]
-PlantSeconds = Annotated[float | None, Parameter(group="A continuous plant")]
-Decided = Annotated[str | None, Parameter(group="Discrete decisions")]
+PLANT, DECISIONS = Parameter(group="A continuous plant"), Parameter(group="Discrete decisions")
+Plant = Annotated[str | None, PLANT]
+Decided = Annotated[str | None, DECISIONS]
+ROLES = ("inputs", "outputs", "disturbances", "test_inputs", "test_outputs", "state", "next_state")
 
 
-def _names(text: str | None) -> list[str] | None:
+def _names(text: str) -> list[str]:
     """Separated by commas. A name that holds a comma goes in double quotes."""
-    return (
-        None
-        if text is None
-        else [*filter(None, map(str.strip, next(csv.reader([text], skipinitialspace=True))))]
-    )
+    return [*filter(None, map(str.strip, next(csv.reader([text], skipinitialspace=True))))]
 
 
 def fit(
@@ -28,24 +25,20 @@ def fit(
     inputs: Plant = None,
     outputs: Plant = None,
     disturbances: Plant = None,
-    test: Annotated[
-        list[Path] | None, Parameter(group="A continuous plant", consume_multiple=True)
-    ] = None,
+    test: Annotated[list[Path] | None, PLANT, Parameter(consume_multiple=True)] = None,
     test_inputs: Plant = None,
     test_outputs: Plant = None,
-    warmup: Annotated[int | None, Parameter(group="A continuous plant")] = None,
-    dt: PlantSeconds = None,
-    sample_time: PlantSeconds = None,
-    open_loop: Annotated[bool, Parameter(group="A continuous plant")] = False,
-    seed: Annotated[int | None, Parameter(group="A continuous plant")] = None,
+    warmup: Annotated[int | None, PLANT] = None,
+    dt: Annotated[float | None, PLANT] = None,
+    sample_time: Annotated[float | None, PLANT] = None,
+    open_loop: Annotated[bool, PLANT] = False,
+    seed: Annotated[int | None, PLANT] = None,
     state: Decided = None,
     action: Decided = None,
     reward: Decided = None,
     next_state: Decided = None,
     terminated: Decided = None,
-    endings: Annotated[
-        Literal["final", "cut"] | None, Parameter(group="Discrete decisions")
-    ] = None,
+    endings: Annotated[Literal["final", "cut"] | None, DECISIONS] = None,
     time: str | None = None,
     episode: str | None = None,
     out: Out = None,
@@ -80,16 +73,8 @@ def fit(
     from dynaloop.workflows.logs.recipes import fit_recipe
 
     del values["out"], values["as_json"]
-    lists = (
-        "inputs",
-        "outputs",
-        "disturbances",
-        "test_inputs",
-        "test_outputs",
-        "state",
-        "next_state",
-    )
-    execute(fit_recipe(**values | {key: _names(values[key]) for key in lists}), "fit", out, as_json)
+    values |= {role: _names(values[role]) for role in ROLES if values[role] is not None}
+    execute(fit_recipe(**values), "fit", out, as_json)
 
 
 def improve(

@@ -64,6 +64,16 @@ class Policy(Protocol):
 
 
 @runtime_checkable
+class Tabular(Protocol):
+    """A policy over numbered states. Unless it searches before it acts, it is a table."""
+
+    @property
+    def policy_is_a_table(self) -> bool: ...
+    def greedy_policy(self) -> np.ndarray: ...
+    def known_states(self) -> np.ndarray: ...
+
+
+@runtime_checkable
 class Learner(Protocol):
     """A policy with data and a model of its own, to set beside what is measured."""
 

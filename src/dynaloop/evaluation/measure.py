@@ -1,5 +1,6 @@
 """Measuring a policy in the world."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +14,7 @@ from dynaloop.agents.normalisers import Measuring
 from dynaloop.core.budget import Budget
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.ownership import take_ownership, time_limit
-from dynaloop.core.protocols import Learner, Progress, no_progress
+from dynaloop.core.protocols import Learner, Policy, Progress, Tabular, no_progress
 from dynaloop.core.seeds import reset_seed
 from dynaloop.core.settings import whole_number
 from dynaloop.core.signals import checked_reward, require_single_env
@@ -100,45 +101,36 @@ class Evaluator:
         limit = default_episode_steps(env) if max_episode_steps is None else max_episode_steps
         self.limit = whole_number("max_episode_steps", limit, least=1)
         self.env, self.seed, self._adapter = env, whole_number("seed", seed), PolicyAdapter(policy)
-        own_budget = getattr(policy, "budget", None)
-        self._budget = budget or (own_budget if isinstance(own_budget, Budget) else Budget())
+        self._budget = budget or (policy.budget if isinstance(policy, BaseAgent) else Budget())
         self._diagnostics = (
             Diagnostics(policy) if diagnose and isinstance(policy, Learner) else None
         )
         own = policy.conventions if isinstance(policy, BaseAgent) else None
         obeys = own is None or own.masks.obey
         masks = ActionMasks(env.observation_space, env.action_space, env, obeys)
-        is_users = not (own or isinstance(policy, OpenLoopPolicy))
+        is_open_loop = isinstance(policy, OpenLoopPolicy)
+        is_users = not (own or is_open_loop)
         self._read_mask = masks.as_given if is_users else masks.of_step
         self._checked = action_checker(env.action_space) if is_users else lambda action: action
         self._measuring = Measuring(env, normalised=not (own and own.learned_in_world_units))
         self._policy_units: Any = own.given_world_units if own else nullcontext
         self._episode: Any = self._episode_in_python
-        if isinstance(env.observation_space, gym.spaces.Discrete) and (
-            isinstance(policy, OpenLoopPolicy) or getattr(policy, "policy_is_a_table", False)
-        ):
-            from dynaloop.evaluation.table_episodes import (
-                table_episodes,
-            )  # only now is Numba needed
+        is_table = isinstance(policy, Tabular) and policy.policy_is_a_table
+        if isinstance(env.observation_space, gym.spaces.Discrete) and (is_table or is_open_loop):
+            from dynaloop.evaluation.table_episodes import table_episodes  # which needs Numba
 
-            self._episode = (
-                table_episodes(policy, env, self._budget, self._diagnostics) or self._episode
-            )
+            compiled = table_episodes(policy, env, self._budget, self._diagnostics)
+            self._episode = compiled or self._episode
         self.returns: list[float] = []
-        self._lengths: list[int] = []
-        self._cut = 0
-        self._timed_out: list[int] = []  # the lengths of episodes that did not terminate
+        self._ends: list[list[int]] = []  # each episode's length, terminated and truncated
 
     def run_episode(self) -> None:
         take_ownership(self.env)
         seed = reset_seed(self.seed, "evaluation", len(self.returns))
         with self._measuring.held(), self._policy_units():
-            total, length, terminated, truncated = self._episode(seed, self.limit)
+            total, *end = self._episode(seed, self.limit)
         self.returns.append(total)
-        self._lengths.append(length)
-        if not terminated:
-            self._timed_out.append(length)
-            self._cut += not truncated
+        self._ends.append(end)
 
     def _episode_in_python(self, seed: int, limit: int) -> tuple[float, int, bool, bool]:
         """The return, the length, and whether the world terminated or truncated the episode."""
@@ -157,17 +149,17 @@ class Evaluator:
                 total += checked_reward(reward)
         finally:
             self._budget.evaluation += length
-        return total, length, terminated, truncated
+        return total, length, bool(terminated), bool(truncated)
 
     def evaluation(self) -> Evaluation:
-        returns, lengths = np.array(self.returns), np.array(self._lengths)
-        horizon = round(np.mean(self._timed_out or self.limit))
+        returns, (lengths, terminated, truncated) = np.array(self.returns), np.array(self._ends).T
+        horizon = round(np.mean(lengths[terminated == 0].tolist() or self.limit))
         found = {} if self._diagnostics is None else self._diagnostics.findings(returns, horizon)
         return Evaluation(
             **vars(estimate(returns)),
             returns=returns,
             lengths=lengths,
-            cut_episodes=self._cut,
+            cut_episodes=int(np.sum(terminated + truncated == 0)),
             max_episode_steps=self.limit,
             in_model=bool(self.env.unwrapped.metadata.get("imagined")),
             **found,
@@ -183,7 +175,7 @@ class Evaluator:
 
 
 def evaluate(
-    agent: Any,
+    agent: Policy | Callable[..., Any],
     env: gym.Env,
     episodes: int = 100,
     *,

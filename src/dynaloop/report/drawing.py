@@ -11,7 +11,7 @@ from typing import Any
 from dynaloop.core.store import write_atomically
 from dynaloop.runs.parallel import usable_cores
 from dynaloop.runs.result import Result
-from dynaloop.runs.workers import Crashed, Worker
+from dynaloop.runs.workers import Failure, Worker
 
 REPORT = "report.html"
 
@@ -42,7 +42,7 @@ def drawing_ahead() -> Iterator[None]:
         return
 
     def start() -> None:
-        with suppress(Crashed):
+        with suppress(Failure):
             worker.call(_warm_up, None)
 
     with closing(Worker()) as worker:
@@ -58,7 +58,7 @@ def write_report(result: Result, folder: Path) -> Path:
     html = None
     for worker, starting in _ready:
         starting.join()
-        with suppress(Crashed):  # then it is drawn here, where an error can show
+        with suppress(Failure):  # then it is drawn here, where an error can show
             html = worker.call(_html, replace(result, files={}))
     write_atomically(folder / REPORT, html or _html(result))
     return folder / REPORT

@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import fields
+from dataclasses import is_dataclass
 from hashlib import blake2b
 from pathlib import Path
 from secrets import token_hex
@@ -23,16 +23,13 @@ from dynaloop.core.budget import Budget
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.protocols import Progress, no_progress
 from dynaloop.core.settings import Settings
-from dynaloop.evaluation.measure import Evaluation
 from dynaloop.runs.inputs.code import neighbours
 from dynaloop.runs.parallel import Job, Output, run_jobs
 from dynaloop.runs.recipe import kind_of
 from dynaloop.runs.result import Result
 from dynaloop.runs.run import library_version, run_recipe
-from dynaloop.runs.seed_runs import SeedRun
 from dynaloop.worlds.naming import env_maker
 
-_RECORDS = {record.__name__: record for record in (Budget, Evaluation, SeedRun)}
 _current: ContextVar[Path | None] = ContextVar("checkpoint folder", default=None)
 
 
@@ -89,21 +86,21 @@ def _to_json(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         return [_to_json(item, arrays) for item in value]
     if isinstance(value, dict):
         return {"dict": _to_json(list(value.items()), arrays)}
-    if (kind := type(value).__name__) in _RECORDS:
-        return {kind: _to_json({f.name: getattr(value, f.name) for f in fields(value)}, arrays)}
+    if is_dataclass(value):
+        return {type(value).__name__: _to_json(vars(value), arrays)}
     return value
 
 
-def _from_json(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+def _from_json(value: Any, arrays: dict[str, np.ndarray], records: dict[str, type]) -> Any:
     if isinstance(value, list):
-        return [_from_json(item, arrays) for item in value]
+        return [_from_json(item, arrays, records) for item in value]
     if not isinstance(value, dict):
         return value
     ((kind, content),) = value.items()
     if kind in ("bytes", "array"):
         return arrays[content].tobytes() if kind == "bytes" else arrays[content]
-    content = _from_json(content, arrays)
-    return dict(content) if kind == "dict" else _RECORDS[kind](**content)
+    content = _from_json(content, arrays, records)
+    return dict(content) if kind == "dict" else records[kind](**content)
 
 
 def agent_path(folder: Path, job: int) -> Path:
@@ -114,17 +111,18 @@ class Finished:
     """The outputs of the running recipe's finished jobs, by number. Threads may share it.
 
     As a context, it writes what it holds if the run is stopped, or has checkpoints already.
+    The outputs may hold a `Budget` and the `records`, which are stored by class name and fields.
     """
 
-    def __init__(self) -> None:
-        self.folder = _current.get()
+    def __init__(self, *records: type) -> None:
+        self.folder, by_name = _current.get(), {each.__name__: each for each in (Budget, *records)}
         self.outputs: dict[int, Any] = {}
         self._unwritten: list[int] = []
         self._lock, self._writes = Lock(), checkpoint.Pace(checkpoint.WRITE_SECONDS)
         for path in self.folder.glob("finished-*.safetensors") if self.folder else ():
             header, arrays = store.unpack(path)
             with store.reading(path):
-                self.outputs |= _from_json(header["finished"], arrays)
+                self.outputs |= _from_json(header["finished"], arrays, by_name)
 
     def __enter__(self) -> "Finished":
         return self

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from dynaloop.agents.checkpoint import differences
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.formats import check_format
-from dynaloop.core.store import PARTIAL, read_text, to_json, write_atomically
+from dynaloop.core.store import PARTIAL, PathLike, read_text, to_json, write_atomically
 from dynaloop.runs.checkpoints import discard_checkpoints
 from dynaloop.runs.inputs.code import neighbours
 from dynaloop.runs.inputs.record import RECORD, Inputs
@@ -111,15 +111,15 @@ def _claim(folder: Path, identity: Identity | None, inputs: Inputs | None) -> Ex
 
 @contextmanager
 def new_run_folder(
-    out: Path | None, name: str, identity: Identity | None = None, inputs: Inputs | None = None
+    out: PathLike | None, name: str, identity: Identity | None = None, inputs: Inputs | None = None
 ) -> Iterator[Path]:
     """Claim `out`, or a folder under `runs/`, before any real step is spent.
 
     With an `identity`, the folder is marked as unfinished until the block ends without an error,
     and a run with the same identity and unchanged `inputs` gets it again.
     """
-    for folder in [out] if out else _usual_folders(name, identity, inputs):
-        made_here = out is None or not out.exists()
+    for folder in [Path(out)] if out else _usual_folders(name, identity, inputs):
+        made_here = not (out and folder.exists())
         try:
             claim = _claim(folder, identity, inputs)
             break

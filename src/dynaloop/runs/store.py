@@ -11,14 +11,14 @@ import tomli_w
 
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.formats import check_format
-from dynaloop.core.store import from_json, read_text, tagged, to_json
+from dynaloop.core.store import from_json, read_text, tagged, to_json, write_atomically
 from dynaloop.runs.recipe import RECIPE_FORMAT
 from dynaloop.runs.result import Result
 from dynaloop.runs.run import RESULT_FORMAT, library_version
 
 LIBRARIES = ("dynaloop", "gymnasium", "jax", "numba", "numpy", "scipy")
 MAX_RESULT_BYTES = 2**30
-UNFINISHED = "unfinished.json"
+FINISHED, UNFINISHED = "result.json", "unfinished.json"
 
 
 def recipe_text(result: Result) -> str:
@@ -40,9 +40,15 @@ def run_files(result: Result) -> dict[str, bytes]:
         "recipe.toml": recipe_text(result),
         "versions.json": to_json({"python": platform.python_version(), **versions}, indent=2),
         "details.json": to_json(result.details),
-        "result.json": summary_text(result.summary),
+        FINISHED: summary_text(result.summary),
     }
     return result.files | {name: text.encode() for name, text in texts.items()}
+
+
+def write_files(files: Mapping[str, bytes], folder: Path) -> None:
+    """The result goes last, so a folder that has it is whole."""
+    for name in sorted(files, key=FINISHED.__eq__):
+        write_atomically(folder / name, files[name])
 
 
 def stored_file(folder: Path, name: str) -> Path:
@@ -57,7 +63,7 @@ def read_run(folder: Path) -> Result:
     try:
         summary, details = (
             from_json(read_text(stored_file(folder, name), "result", MAX_RESULT_BYTES))
-            for name in ("result.json", "details.json")
+            for name in (FINISHED, "details.json")
         )
         check_format(summary["format"], RESULT_FORMAT, folder)
     except (json.JSONDecodeError, KeyError, TypeError) as error:

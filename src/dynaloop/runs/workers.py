@@ -5,6 +5,7 @@ killed, run the user's script again, and cannot start inside a Dask worker.
 """
 
 import _thread
+import errno
 import os
 import pickle
 import signal
@@ -17,12 +18,10 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from queue import SimpleQueue
 from threading import Event, Lock, Thread, Timer
-from typing import Any, TypeVar
+from typing import Any
 
 from dynaloop.core.errors import DynaloopError
-
-Job = TypeVar("Job")
-Output = TypeVar("Output")
+from dynaloop.runs.parallel import Job, Output
 
 SECONDS_TO_STOP = 2.0  # for a job to keep what it has, and to close its environment
 ONE_CORE = dict.fromkeys(
@@ -32,12 +31,34 @@ ONE_CORE = dict.fromkeys(
 )
 
 
-class Crashed(DynaloopError):
+class Failure(DynaloopError):
+    """Why a job gave nothing. On a full disk, running more jobs would only waste steps."""
+
+    trace, disk_full = "", False
+
+
+class Crashed(Failure):
     """A worker's process ended in the middle of a job."""
 
 
 class TimedOut(Crashed):
     """A job took too long, so its process was ended."""
+
+
+def caught(work: Callable[..., Output], *arguments: Any) -> Output | Failure:
+    """What `work` returns, or its error in a form that can be sent to another process."""
+    try:
+        return work(*arguments)
+    except Failure as failure:
+        return failure
+    except (Exception, SystemExit) as error:
+        plain = Failure(str(error))
+        if not isinstance(error, DynaloopError):
+            plain = Failure(f"{type(error).__name__}: {error}")
+            plain.trace = traceback.format_exc()
+        codes = {each.errno for each in (error, error.__cause__) if isinstance(each, OSError)}
+        plain.disk_full = not codes.isdisjoint({errno.ENOSPC, errno.EDQUOT})
+        return plain
 
 
 class Worker:
@@ -51,7 +72,7 @@ class Worker:
         shared_gpu = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
         path = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         self._process: Any = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
+            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=shared_gpu | os.environ | ONE_CORE | path,
@@ -59,7 +80,7 @@ class Worker:
         )
 
     def call(self, work: Callable[[Job], Output], job: Job, seconds: float | None = None) -> Output:
-        """`work(job)` in the process. `work` must be importable, and catch its own errors."""
+        """`work(job)` in the process. `work` must be importable. Its error is a `Failure`."""
         if seconds is None:
             return self._call(work, job)
         self._call(callable, work)  # starting and importing do not count
@@ -91,13 +112,16 @@ class Worker:
         try:
             pickle.dump(pickle.dumps((work, job)), self._process.stdin)
             self._process.stdin.flush()
-            return pickle.load(self._process.stdout)
+            output = pickle.load(self._process.stdout)
         except (EOFError, OSError, ValueError, pickle.UnpicklingError) as error:
             code = self._end()
             cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
             raise Crashed(
                 f"The process died ({cause}). Check the environment's code, and the free memory."
             ) from error
+        if isinstance(output, Failure):
+            raise output
+        return output
 
     def _end(self, with_children: bool = False) -> int:
         with suppress(OSError):
@@ -120,19 +144,17 @@ class Worker:
 
 def in_processes(
     work: Callable[[Job], Output], jobs: Sequence[Job], count: int, seconds: float | None = None
-) -> Generator[tuple[Job, Output | Crashed], None, None]:
+) -> Generator[tuple[Job, Output | Failure], None, None]:
     """Each job with its output, as they finish. Closing the iterator stops the rest."""
     workers = [Worker() for _ in range(min(count, len(jobs)))]
     idle: SimpleQueue[Worker] = SimpleQueue()
     for worker in workers:
         idle.put(worker)
 
-    def run(job: Job) -> tuple[Job, Output | Crashed]:
+    def run(job: Job) -> tuple[Job, Output | Failure]:
         worker = idle.get()
         try:
-            return job, worker.call(work, job, seconds)
-        except Crashed as crash:
-            return job, crash
+            return job, caught(worker.call, work, job, seconds)
         finally:
             idle.put(worker)
 
@@ -146,7 +168,7 @@ def in_processes(
                 closing.map(Worker.close, workers)
 
 
-def _serve() -> None:
+def serve() -> None:
     # The pipes get private names, since a user's environment may print or read.
     requests, replies = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -167,8 +189,7 @@ def _serve() -> None:
     try:
         Thread(target=listen, daemon=True).start()
         while request := waiting.get():
-            work, job = pickle.loads(request)
-            replies.write(pickle.dumps(work(job)))
+            replies.write(pickle.dumps(caught(*pickle.loads(request))))
             replies.flush()
     except (KeyboardInterrupt, BrokenPipeError):
         pass
@@ -177,7 +198,3 @@ def _serve() -> None:
     finally:
         sys.stdout.flush()
         os._exit(1)  # shutting the interpreter down takes longer than many jobs
-
-
-if __name__ == "__main__":
-    _serve()

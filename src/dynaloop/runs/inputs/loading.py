@@ -3,12 +3,11 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import NamedTuple
 
 from dynaloop.core.reuse import Fingerprint, file_digest
 from dynaloop.runs.baselines import GivenPolicy
 from dynaloop.runs.inputs.code import code_behind, data_files, sources_in
-from dynaloop.runs.inputs.watch import listening
+from dynaloop.runs.inputs.watch import Watch, listening, portable
 from dynaloop.worlds.naming import definitions_of, forget_modules
 
 Digests = dict[str, str | None]
@@ -64,27 +63,21 @@ def fingerprint_of(names: Sequence[str]) -> Fingerprint:
     return Fingerprint(*([getattr(each, part, each) for part in parts] for each in found))
 
 
-def computed_imports() -> Digests:
-    """Any environment may use these, since a module that is imported already is not heard."""
-    return dict(_computed)
+def repeat_earlier(code: Digests, watch: Watch) -> None:
+    """A module that is imported already is not heard again, nor is a file that it remembers."""
+    for path, digest in _computed.items():
+        watch.add(file=portable(path), digest=digest)
+    for path in sorted(_opened.get(frozenset(code), set()) - _written):
+        watch("loaded", Path(path))
 
 
-def opened_by(code: Digests) -> list[str]:
-    """The files that this code has read so far. It may remember them, and not read them again."""
-    return sorted(_opened.get(frozenset(code), set()) - _written)
+def load(
+    names: Sequence[str], texts: Sequence[str]
+) -> tuple[Fingerprint, Digests, list[str], list[str]]:
+    """Import these names, and give their fingerprint, code, its folders, and the files it names.
 
-
-class Loaded(NamedTuple):
-    """The user's code behind some names, by absolute path."""
-
-    fingerprint: Fingerprint
-    code: Digests
-    roots: list[str]
-    data: list[str]
-
-
-def load(names: Sequence[str], texts: Sequence[str]) -> Loaded:
-    """Import these names. The code that the texts refer to counts too."""
+    The code that the texts refer to counts too.
+    """
     _forget_edited()
     code: Digests = {}
     with noting_imports(code) if sources_in(names) else nullcontext():
@@ -95,4 +88,4 @@ def load(names: Sequence[str], texts: Sequence[str]) -> Loaded:
     data = [path for path in data_files(roots, fingerprint.literals) if path not in _written]
     if data and (files := code | {path: file_digest(path) for path in data}) not in _loaded:
         _loaded.append(files)  # a module may have read them when it was imported
-    return Loaded(fingerprint, code, list(dict.fromkeys(map(str, roots.values()))), data)
+    return fingerprint, code, list(dict.fromkeys(map(str, roots.values()))), data

@@ -19,13 +19,7 @@ from dynaloop.core.formats import check_format
 from dynaloop.core.reuse import Fingerprint, file_digest
 from dynaloop.core.store import to_json, write_atomically
 from dynaloop.runs.inputs.files import digests_at, files_at, holds_everything, named_paths
-from dynaloop.runs.inputs.loading import (
-    computed_imports,
-    fingerprint_of,
-    load,
-    noting_imports,
-    opened_by,
-)
+from dynaloop.runs.inputs.loading import fingerprint_of, load, noting_imports, repeat_earlier
 from dynaloop.runs.inputs.watch import Watch, listening, portable
 from dynaloop.runs.recipe import code_names
 
@@ -87,13 +81,9 @@ class Inputs:
             return None
         return Fingerprint([self.definition, sorted(map(str, self.code.values())), files]).digest
 
-    def all_code(self) -> dict[str, str | None]:
-        """With the modules that this process has seen imported by a computed name."""
-        return (computed_imports() if self._is_users else {}) | self.code
-
     def first_line(self) -> bytes:
         head = {"format": RECORD_FORMAT, "definition": self.definition}
-        code = {portable(path): digest for path, digest in self.all_code().items()}
+        code = {portable(path): digest for path, digest in self.code.items()}
         data = {portable(path): file_digest(path) for path in self.data}
         return to_json(head | {"named": self._named_digests, "code": code, "data": data}).encode()
 
@@ -171,8 +161,8 @@ class Inputs:
         try:
             with self.in_use(), listening(watch) if self._is_watched else nullcontext():
                 watch.record.open("ab").close()  # so a named folder that holds the run is an output
-                for path in opened_by(self.code) if self._is_users else ():
-                    watch("loaded", Path(path))
+                if self._is_users:
+                    repeat_earlier(self.code, watch)
                 yield watch
         finally:
             current_watch.reset(token)

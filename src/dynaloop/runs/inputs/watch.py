@@ -6,7 +6,8 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
-from itertools import product
+from inspect import currentframe
+from itertools import islice, product
 from pathlib import Path
 from traceback import walk_stack
 from typing import Any
@@ -25,11 +26,9 @@ _listeners: list[Listener] = []
 
 def _is_loaded_by_user(path: Path) -> bool:
     """Whether the user's code opens it, perhaps through a library, and it is in their project."""
-    for frame, _ in walk_stack(sys._getframe(2)):
-        name = frame.f_code.co_filename
-        if name.startswith("<frozen importlib") or frame.f_globals.get("__name__", "").startswith(
-            "dynaloop."
-        ):
+    for frame, _ in islice(walk_stack(currentframe()), 2, None):  # past this function and `_hear`
+        name, module = frame.f_code.co_filename, frame.f_globals.get("__name__", "")
+        if name.startswith("<frozen importlib") or module.startswith("dynaloop."):
             return False
         if not name.startswith("<frozen") and is_users(reader := Path(os.path.abspath(name))):
             return path.is_file() and any(map(path.is_relative_to, (Path.cwd(), reader.parent)))
@@ -93,7 +92,7 @@ class Watch:
         named: Mapping[str, str],
         outputs: Collection[str],
         code: Collection[Any],
-        data: Mapping[str, str | None] = {},
+        data: Mapping[str, str | None],
     ) -> None:
         self.record, self.named = record.absolute(), named
         self.outputs, self._code, self._data = set(outputs), set(code), dict(data)

@@ -18,13 +18,7 @@ from dynaloop.data.goal_file import GoalFile
 from dynaloop.runs.inputs.code import neighbours
 from dynaloop.runs.inputs.files import PATH_SETTINGS, named_paths
 from dynaloop.runs.inputs.record import Inputs
-from dynaloop.runs.recipe import (
-    CODE_KEYS,
-    build_recipe,
-    kind_module,
-    kind_of,
-    overridden,
-)
+from dynaloop.runs.recipe import CODE_KEYS, build_recipe, kind_module, kind_of, overridden
 from dynaloop.runs.studies.grid import Grid, refuse_size
 from dynaloop.runs.training_recipe import TrainingRecipe
 from dynaloop.runs.workers import Crashed, Worker
@@ -131,18 +125,12 @@ def _seeds_used(recipe: Settings) -> int:
     return getattr(recipe, "tasks", 1)
 
 
-def _observation_space(world: tuple[str, dict[str, Any]]) -> Any:
+def _observation_space(job: tuple[list[Any], bytes | None]) -> Any:
+    world, definitions = job
+    if definitions is not None:
+        adopt_definitions(definitions)
     with make_env(*world) as env:
         return world_observation_space(env)
-
-
-def _space_in_worker(job: tuple[Any, bytes]) -> Any:
-    world, definitions = job
-    try:
-        adopt_definitions(definitions)
-        return _observation_space(world)
-    except Exception as error:
-        return DynaloopError(str(error))
 
 
 class _Planner:
@@ -166,13 +154,11 @@ class _Planner:
         name, _ = world = json.loads(described)
         if self._worker is None:
             with sources.inputs.in_use():
-                return _observation_space(world)
+                return _observation_space((world, None))
         # Making it may hang too. Its cells then say so, and the others go on.
         with suppress(Crashed):
-            found = self._worker.call(_space_in_worker, (world, sources.definitions), self._seconds)
-            if isinstance(found, DynaloopError):
-                raise found
-            self._last_space[name] = found
+            job = world, sources.definitions
+            self._last_space[name] = self._worker.call(_observation_space, job, self._seconds)
         return self._last_space.get(name)
 
     def variants(self, values: dict[str, Any], point: dict[str, Any]) -> Iterator[Variant]:

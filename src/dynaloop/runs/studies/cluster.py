@@ -19,13 +19,12 @@ from typing import Any, NamedTuple
 
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.extras import import_extra
-from dynaloop.runs.inputs.loading import computed_imports, noting_imports
-from dynaloop.runs.inputs.record import RECORD
-from dynaloop.runs.inputs.watch import Watch, listening
-from dynaloop.runs.studies.cells import Cell, Sources
+from dynaloop.runs.inputs.record import RECORD, Inputs
+from dynaloop.runs.store import write_files
+from dynaloop.runs.studies.cells import Cell
 from dynaloop.runs.studies.inputs import Mirror, contents_of, mirrored
-from dynaloop.runs.studies.running import Failure, Outcomes, caught, files_of, store
-from dynaloop.runs.workers import Crashed, Worker
+from dynaloop.runs.studies.running import Outcomes, files_of
+from dynaloop.runs.workers import Failure, Worker, caught
 from dynaloop.worlds.naming import adopt_definitions
 
 SECONDS_TO_CONNECT = 10
@@ -51,41 +50,23 @@ class _Payload(NamedTuple):
     contents: dict[str, bytes]
     definitions: bytes
     roots: list[str]
-    named: list[str]
-    busy: set[str]
-    code: dict[str, str | None]
-
-    @classmethod
-    def of(cls, sources: Sources) -> "_Payload":
-        inputs = sources.inputs
-        texts = inputs.roots, [*inputs.named], inputs.busy, inputs.code
-        return cls(contents_of(inputs), sources.definitions, *texts)
 
 
-def _run_in_copy(job: tuple[dict[str, Any], str, Path, _Payload]) -> dict[str, bytes] | Failure:
+def _run_in_copy(job: tuple[dict[str, Any], str, Path, _Payload]) -> dict[str, bytes]:
     recipe, client_folder, root, payload = job
-
-    def run() -> dict[str, bytes]:
-        mirror = Mirror(root, client_folder)
-        (here := mirrored(client_folder, root)).mkdir(parents=True, exist_ok=True)
-        os.chdir(here)
-        copies = [str(mirrored(folder, root)) for folder in payload.roots]
-        sys.path[:] = dict.fromkeys([*copies, *sys.path])
-        invalidate_caches()
-        adopt_definitions(payload.definitions)
-        named = {str(mirror.place_of(text)): text for text in payload.named}
-        with TemporaryDirectory(dir=root) as scratch:
-            watch = Watch(Path(scratch, RECORD), named, payload.busy, payload.code.values())
-            watch.record.touch()
-            for path in computed_imports():
-                watch("imported", Path(path))
-            code = {str(mirrored(path, root)): digest for path, digest in payload.code.items()}
-            with noting_imports(code), listening(watch):
-                files = files_of(mirror.relocated(recipe), Path(scratch))
-            files[RECORD] = watch.record.read_bytes()
-        return {name: mirror.restored(name, content) for name, content in files.items()}
-
-    return caught(run)
+    mirror = Mirror(root, client_folder)
+    (here := mirrored(client_folder, root)).mkdir(parents=True, exist_ok=True)
+    os.chdir(here)
+    sys.path[:] = dict.fromkeys([*(str(mirrored(each, root)) for each in payload.roots), *sys.path])
+    invalidate_caches()
+    adopt_definitions(payload.definitions)
+    recipe = mirror.relocated(recipe)
+    with TemporaryDirectory(dir=root) as scratch:
+        with Inputs(recipe).recorded(Path(scratch)) as watch:
+            files = files_of(recipe, Path(scratch))
+        # The client has the inputs themselves, and writes the record's first line.
+        files[RECORD] = b"".join(watch.record.read_bytes().partition(b"\n")[1:])
+    return {name: mirror.restored(name, content) for name, content in files.items()}
 
 
 def _on_worker(described: str, payload: _Payload) -> dict[str, bytes] | Failure:
@@ -102,11 +83,8 @@ def _on_worker(described: str, payload: _Payload) -> dict[str, bytes] | Failure:
         if not (copy := mirrored(path, root)).exists():
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(content)
-    try:
-        job = recipe, client_folder, root, payload._replace(contents={})
-        return workspace.worker.call(_run_in_copy, job, seconds)
-    except Crashed as crash:
-        return Failure(str(crash))
+    job = recipe, client_folder, root, payload._replace(contents={})
+    return caught(workspace.worker.call, _run_in_copy, job, seconds)
 
 
 def _leave(token: str) -> None:
@@ -135,10 +113,10 @@ def run_on_cluster(
     distributed, token = import_extra("distributed", "dask", "A cluster"), token_hex(8)
     with _connect(distributed, address) as client:
         # A task, unlike scattered data, is made again if the worker that held it is lost.
-        sent = {
-            sources: client.submit(partial(_Payload, *_Payload.of(sources)), pure=False)
-            for sources in {cell.variant.sources for cell in cells}
-        }
+        sent = {}
+        for each in {cell.variant.sources for cell in cells}:
+            parts = contents_of(each.inputs), each.definitions, each.inputs.roots
+            sent[each] = client.submit(partial(_Payload, *parts), pure=False)
         described = [json.dumps([token, cell.recipe, os.getcwd(), seconds]) for cell in cells]
         files = [sent[cell.variant.sources] for cell in cells]
         waiting = dict(zip(client.map(_on_worker, described, files), cells, strict=True))
@@ -152,7 +130,7 @@ def run_on_cluster(
                     )
                 if not isinstance(outcome, Failure):
                     outcome[RECORD] = cell.variant.sources.inputs.first_line() + outcome[RECORD]
-                    outcome = caught(partial(store, outcome, sweep / cell.folder))
+                    outcome = caught(write_files, outcome, sweep / cell.folder)
                 future.release()
                 yield cell, outcome
         finally:

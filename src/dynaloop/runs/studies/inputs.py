@@ -39,7 +39,7 @@ class Mirror:
         self.root, self._client_folder = root, _parsed(client_folder)
         self._typed: dict[str, str] = {}
 
-    def place_of(self, text: str) -> Path:
+    def _place_of(self, text: str) -> Path:
         return mirrored(str(self._client_folder / text), self.root)
 
     def _moved(self, value: Any) -> Any:
@@ -54,10 +54,10 @@ class Mirror:
         parsed = type(self._client_folder)(path)
         works_here = not parsed.anchor and parsed.parts == Path(path).parts
         # Every copy has the folders above the working one, so "/" is no sign of a path.
-        if works_here or not parsed.name or not os.path.exists(self.place_of(path)):
+        if works_here or not parsed.name or not os.path.exists(self._place_of(path)):
             return value
-        self._typed[str(self.place_of(path))] = path
-        return f"{self.place_of(path)}{rest}"
+        self._typed[str(self._place_of(path))] = path
+        return f"{self._place_of(path)}{rest}"
 
     def relocated(self, recipe: Mapping[str, Any]) -> dict[str, Any]:
         """The recipe, with each path that would not work here pointing at its copy."""

@@ -23,12 +23,12 @@ from dynaloop.runs.parallel import usable_cores
 from dynaloop.runs.recipe import RECIPE_FORMAT
 from dynaloop.runs.result import Result
 from dynaloop.runs.run import RESULT_FORMAT
-from dynaloop.runs.store import read_run
+from dynaloop.runs.store import FINISHED, read_run
 from dynaloop.runs.studies.cells import Cell, Variant, cells_of, setting_text, variants_of
 from dynaloop.runs.studies.grid import Grid
 from dynaloop.runs.studies.ranking import Ranking, Sample
 from dynaloop.runs.studies.rows import TIDY
-from dynaloop.runs.studies.running import ERROR, FINISHED, Outcomes, run_locally, tidy_up
+from dynaloop.runs.studies.running import ERROR, Outcomes, run_locally, tidy_up
 
 MAX_WORKERS = 1024
 TABLE = "results.csv"
@@ -150,8 +150,8 @@ class Sweep:
                         "repeat this command: finished cells are kept."
                     )
                 if failure:
-                    self.failures[cell.folder] = failure.message
-                    text = failure.trace or failure.message
+                    self.failures[cell.folder] = str(failure)
+                    text = failure.trace or str(failure)
                     write_atomically(self.folder / cell.folder / ERROR, text.encode())
                 elif self._found(cell).rows:
                     tidy_up(self.folder / cell.folder)

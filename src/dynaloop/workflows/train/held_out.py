@@ -1,12 +1,15 @@
 """Setting what a neural agent imagined beside what then happened."""
 
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
 
 from dynaloop.data.transitions import Transitions
+
+if TYPE_CHECKING:
+    from dynaloop.neural.agent import NeuralDyna
 
 MAX_RECORDED_STEPS = 20_000
 
@@ -38,7 +41,7 @@ class Recorder(gym.Wrapper):
         return Transitions(*zip(*self.rows, strict=True))
 
 
-def imagination(agent: Any, held_out: Recorder, measured: float) -> dict[str, Any] | None:
+def imagination(agent: "NeuralDyna", held_out: Recorder, measured: float) -> dict[str, Any] | None:
     """Each round's imagined return, each training episode's real one, and the model's error."""
     if not agent.rounds:
         return None

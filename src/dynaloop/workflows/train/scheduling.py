@@ -1,14 +1,13 @@
 """Where a training's seeds run: in threads, side by side on a GPU, or in more processes."""
 
 import sys
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from copy import deepcopy
 from pathlib import Path
 from threading import Event
-from traceback import format_exception
-from typing import Any
 
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.protocols import Progress, no_progress
@@ -19,9 +18,9 @@ from dynaloop.runs.inputs.record import current_watch
 from dynaloop.runs.inputs.watch import Watch, listening
 from dynaloop.runs.parallel import run_jobs, usable_cores
 from dynaloop.runs.recipe import code_names
-from dynaloop.runs.seed_runs import SeedRun
-from dynaloop.runs.workers import Crashed, Worker
-from dynaloop.workflows.train.training import Training
+from dynaloop.runs.workers import Failure, Worker, caught
+from dynaloop.workflows.train.seed_runs import SeedRun
+from dynaloop.workflows.train.training import Training, TrainSettings
 from dynaloop.worlds.naming import adopt_definitions, make_env, packed_definitions
 
 SEEDS_PER_BATCH = 32
@@ -58,8 +57,7 @@ def run_all(training: Training, finished: Finished, progress: Progress) -> None:
             chosen(make_env(recipe.env, recipe.env_args), **settings).learn(1)
     elif (processes := min(_processes(training), len(jobs))) > 1:
         # Stepping an environment in Python holds the GIL, so threads would gain nothing.
-        _WorkerPool(training, finished, jobs).run(processes - 1, run_here, progress)
-        return
+        return _share_with_workers(training, finished, jobs, processes - 1, run_here, progress)
     batches = [jobs[first : first + size] for first in range(0, len(jobs), size)]
     run_jobs(run_here, batches, overall, threads)
 
@@ -73,89 +71,72 @@ def _processes(training: Training) -> int:
     return training.recipe.threads or (usable_cores() if simulated else 1)
 
 
-class _WorkerPool:
-    """This process, and workers that take seeds from the same list once they are ready."""
+def _share_with_workers(
+    training: Training,
+    finished: Finished,
+    jobs: list[int],
+    workers: int,
+    run_here: Callable[[list[int], Progress], None],
+    progress: Progress,
+) -> None:
+    """This process runs seeds, and workers take from the same list once they are ready."""
+    waiting, total, no_more = iter(jobs), len(training.runs), Event()
+    started: list[Worker] = []
+    try:
+        definitions = packed_definitions(code_names(dict(training.recipe)).values())
+        setup = training.recipe, training.folder, definitions, deepcopy(current_watch.get())
+    except DynaloopError as error:
+        print(f"The seeds run in turn. {error}", file=sys.stderr)
+        no_more.set()
 
-    def __init__(self, training: Training, finished: Finished, jobs: list[int]) -> None:
-        self.training, self.finished = training, finished
-        self._waiting: Iterator[int] = iter(jobs)
-        self._no_more = Event()
-        self._workers: list[Worker] = []
-        self._error: BaseException | None = None
-        self._definitions, self._watch = b"", deepcopy(current_watch.get())
-        try:
-            self._definitions = packed_definitions(code_names(dict(training.recipe)).values())
-        except DynaloopError as error:
-            print(f"The seeds run in turn. {error}", file=sys.stderr)
-            self._no_more.set()
-
-    def run(self, workers: int, run_here: Any, progress: Progress) -> None:
-        total = len(self.training.runs)
-
-        def report(done: int, whole: int) -> None:
-            if self._error is not None:
-                raise self._error
-            progress(round(1000 * (len(self.finished.outputs) + done / whole)), 1000 * total)
-
-        with ThreadPoolExecutor(2 * workers) as pool:
-            try:
-                for _ in range(workers):
-                    pool.submit(self._serve)
-                for job in self._waiting:
-                    run_here([job], report)
-                while len(self.finished.outputs) < total:
-                    self.finished.write_if_due()
-                    report(0, 1)
-                    self._no_more.wait(0.02)
-            finally:
-                self._no_more.set()
-                for worker in self._workers:
-                    pool.submit(worker.close)
-
-    def _serve(self) -> None:
-        if self._no_more.wait(SECONDS_BEFORE_WORKERS):
+    def serve() -> None:
+        if no_more.wait(SECONDS_BEFORE_WORKERS):
             return
-        training = self.training
         with closing(Worker()) as worker:
-            self._workers.append(worker)
-            with suppress(Crashed):  # then the others do its share
-                if self._no_more.is_set() or not worker.call(
-                    _prepare, (training.recipe, training.folder, self._definitions, self._watch)
-                ):
-                    return
-                try:
-                    for job in self._waiting:
-                        training.runs[job], error = worker.call(_run_in_worker, job)
-                        if error is not None:
-                            raise error
-                        self.finished.add(job, training.runs[job])
-                except Exception as error:
-                    self._error = error
+            started.append(worker)
+            if no_more.is_set() or caught(worker.call, _prepare, setup):
+                return  # as when this process has the rig open, and the others then do its share
+            for job in waiting:
+                training.runs[job], failure = worker.call(_run_in_worker, job)
+                if failure:
+                    raise DynaloopError(failure.trace or str(failure))
+                finished.add(job, training.runs[job])
+
+    def report(done: int, whole: int) -> None:
+        for ended in filter(Future.done, serving):
+            ended.result()
+        progress(round(1000 * (len(finished.outputs) + done / whole)), 1000 * total)
+
+    with ThreadPoolExecutor(2 * workers) as pool:
+        try:
+            serving = [pool.submit(serve) for _ in range(workers)]
+            for job in waiting:
+                run_here([job], report)
+            while len(finished.outputs) < total:
+                finished.write_if_due()
+                report(0, 1)
+                time.sleep(0.02)
+        finally:
+            no_more.set()
+            for worker in started:
+                pool.submit(worker.close)
 
 
 _training: Training  # in a worker
 _for_life = ExitStack()
 
 
-def _prepare(arguments: tuple[Any, Path | None, bytes, Watch | None]) -> bool:
+def _prepare(setup: tuple[TrainSettings, Path | None, bytes, Watch | None]) -> None:
     global _training
-    recipe, folder, definitions, watch = arguments
-    try:
-        if watch is not None:
-            _for_life.enter_context(listening(watch))
-        adopt_definitions(definitions)
-        _training = Training(recipe, folder)
-    except Exception:  # such as a rig that the parent has open
-        return False
-    return True
+    recipe, folder, definitions, watch = setup
+    if watch is not None:
+        _for_life.enter_context(listening(watch))
+    adopt_definitions(definitions)
+    _training = Training(recipe, folder)
 
 
-def _run_in_worker(job: int) -> tuple[SeedRun, Exception | None]:
-    error = None
-    try:
-        list(_training.run_seeds([job], no_progress))
-    except Exception as raised:
-        known = isinstance(raised, DynaloopError)
-        error = DynaloopError(str(raised) if known else "".join(format_exception(raised)))
+def _run_in_worker(job: int) -> tuple[SeedRun, Failure | None]:
+    """A run that fails is kept too, as far as it got."""
+    outcome = caught(lambda: list(_training.run_seeds([job], no_progress)))
     run, _training.runs[job] = _training.runs[job], SeedRun("", 0)  # frees its save
-    return run, error
+    return run, outcome if isinstance(outcome, Failure) else None

@@ -8,10 +8,11 @@ import numpy as np
 from dynaloop.agents.base import SAVE_NAME
 from dynaloop.core.protocols import Progress, no_progress
 from dynaloop.evaluation import curves
+from dynaloop.evaluation.measure import Evaluation
 from dynaloop.runs.checkpoints import Finished
 from dynaloop.runs.result import Result
-from dynaloop.runs.seed_runs import summarise
 from dynaloop.workflows.train.scheduling import run_all
+from dynaloop.workflows.train.seed_runs import SeedRun, summarise
 from dynaloop.workflows.train.training import Training, TrainSettings
 
 
@@ -60,7 +61,7 @@ def result_of(recipe: Recipe, agents: Mapping[str, Any]) -> Result:
 
 
 def run(recipe: Recipe, progress: Progress) -> Result:
-    finished = Finished()
+    finished = Finished(SeedRun, Evaluation)
     training = Training(recipe, finished.folder)
     try:
         with finished:

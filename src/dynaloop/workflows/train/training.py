@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
 import gymnasium as gym
 import numpy as np
@@ -22,12 +22,18 @@ from dynaloop.evaluation.policies import open_loop_policies
 from dynaloop.evaluation.trial import run_trial
 from dynaloop.runs.baselines import Baseline, baseline_policy
 from dynaloop.runs.checkpoints import agent_path
-from dynaloop.runs.seed_runs import SeedRun
 from dynaloop.runs.training_recipe import TrainingRecipe
+from dynaloop.tabular.agent import TabularAgent
 from dynaloop.workflows.train.held_out import Recorder, imagination
+from dynaloop.workflows.train.seed_runs import SeedRun
 from dynaloop.workflows.train.value_map import value_map
 from dynaloop.worlds.known import known_masks, known_model_or_none
 from dynaloop.worlds.naming import make_env
+
+if TYPE_CHECKING:
+    from dynaloop.neural.agent import NeuralDyna
+
+    AnyAgent = TabularAgent | NeuralDyna
 
 MAX_EXACT_STATES = 50_000
 
@@ -45,7 +51,7 @@ class TrainSettings(TrainingRecipe):
 
 class _Seed(NamedTuple):
     run: SeedRun
-    agent: Any
+    agent: "AnyAgent"
     checkpoint: Checkpoint | None
     log: Callable[[], None]
 
@@ -107,28 +113,27 @@ class Training:
         with ExitStack() as stack:
             closers = [stack.enter_context(ExitStack()) for _ in jobs]
             seeds = [c.enter_context(self._opened(j)) for c, j in zip(closers, jobs, strict=True)]
-            agents = [seed.agent for seed in seeds]
+            agents: list[Any] = [seed.agent for seed in seeds]
+            checkpoints = [seed.checkpoint for seed in seeds if seed.checkpoint]
 
             def report() -> None:
                 for seed in seeds:
                     seed.log()
-                    if seed.checkpoint is not None:
-                        seed.checkpoint.offer()
+                for checkpoint in checkpoints:
+                    checkpoint.offer()
                 progress(sum(agent.budget.real for agent in agents), self.quota.step * len(seeds))
 
             def report_measuring(done: int, total: int) -> None:
-                for seed in seeds:
-                    if seed.checkpoint is not None:
-                        seed.checkpoint.write_if_due()
+                for checkpoint in checkpoints:
+                    checkpoint.write_if_due()
                 progress(1, 1)
 
             if len(agents) == 1:
                 agents[0].advance(self.quota, report)
             else:
                 agents[0].advance_together(agents, [self.quota] * len(agents), report)
-            for seed in seeds:
-                if seed.checkpoint is not None:
-                    seed.checkpoint.snapshot_unless_brief()
+            for checkpoint in checkpoints:
+                checkpoint.snapshot_unless_brief()
             for job, seed, closer in zip(jobs, seeds, closers, strict=True):
                 self.judge(seed.run, seed.agent, report_measuring)
                 closer.close()
@@ -137,7 +142,7 @@ class Training:
     def _keeps(self, run: SeedRun) -> bool:
         return run.index < (self.recipe.kept_seeds or self.recipe.seeds)
 
-    def keep(self, run: SeedRun, agent: Any) -> None:
+    def keep(self, run: SeedRun, agent: "AnyAgent") -> None:
         episodes = agent.episodes
         run.budget += agent.budget
         run.glitches = agent.glitches
@@ -146,31 +151,28 @@ class Training:
         if self._keeps(run) and agent.budget.real:
             run.save, run.settings = agent.to_bytes(), agent.settings.model_dump()
 
-    def judge(self, run: SeedRun, agent: Any, progress: Progress) -> None:
+    def judge(self, run: SeedRun, agent: "AnyAgent", progress: Progress) -> None:
         if self._keeps(run):
-            self._inspect(run, agent, agent.env)
+            if isinstance(agent, TabularAgent):
+                self._inspect(run, agent, agent.driver.env)
             if self.episodes:
-                self._measure(run, agent, agent.env, progress)
+                self._measure(run, agent, agent.driver.env, progress)
 
-    def _inspect(self, run: SeedRun, agent: Any, env: gym.Env) -> None:
-        if run.index == 0 and hasattr(agent, "policy_summary"):
+    def _inspect(self, run: SeedRun, agent: TabularAgent, env: gym.Env) -> None:
+        if run.index == 0:
             run.picture = value_map(agent, env)
-        mdp = known_model_or_none(env) if getattr(agent, "policy_is_a_table", False) else None
+        mdp = known_model_or_none(env) if agent.policy_is_a_table else None
         if mdp is not None and mdp.n_states <= MAX_EXACT_STATES and agent.settings.gamma <= 0.999:
-            exact_evaluator = ExactEvaluator(mdp, agent.settings.gamma)
-            policy = agent.greedy_policy()
+            exact, policy = ExactEvaluator(mdp, agent.settings.gamma), agent.greedy_policy()
             if agent.has_met_masks:  # which bind also in states that it has never seen
                 states, masks = np.arange(mdp.n_states), known_masks(env, mdp)
                 policy, _ = agent.predict(states, deterministic=True, action_masks=masks)
-            run.exact = {
-                "value": exact_evaluator.value(policy),
-                "optimal_value": exact_evaluator.optimal,
-            }
+            run.exact = {"value": exact.value(policy), "optimal_value": exact.optimal}
 
-    def _measure(self, run: SeedRun, agent: Any, env: gym.Env, progress: Progress) -> None:
+    def _measure(self, run: SeedRun, agent: "AnyAgent", env: gym.Env, progress: Progress) -> None:
         chosen, settings = self.configs[run.label]
         seed, limit = agent.seed, self.recipe.max_episode_steps
-        recorder = Recorder(env) if run.index == 0 and hasattr(agent, "rounds") else None
+        recorder = None if run.index or isinstance(agent, TabularAgent) else Recorder(env)
         own = Evaluator(agent, recorder or env, seed, limit, diagnose=True)
         if self.baseline is None:
             policies: dict[str, Any] = open_loop_policies(
@@ -188,4 +190,4 @@ class Training:
         run.rivals = {name: rival.evaluation() for name, rival in rivals.items()}
         agent.logger.record_evaluation(run.trained)
         if recorder is not None:
-            run.imagination = imagination(agent, recorder, run.trained.mean)
+            run.imagination = imagination(cast("NeuralDyna", agent), recorder, run.trained.mean)

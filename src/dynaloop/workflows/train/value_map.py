@@ -6,12 +6,13 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from dynaloop.tabular.agent import TabularAgent
 from dynaloop.worlds.geometry import geometry
 
 MAX_SIDE = 120
 
 
-def value_map(agent: Any, env: gym.Env) -> dict[str, Any]:
+def value_map(agent: TabularAgent, env: gym.Env) -> dict[str, Any]:
     """Rows of values and of actions, with None where the agent has never acted."""
     keys, values, actions = agent.policy_summary()
     space, layout = agent.memory.states, geometry(env)
@@ -19,8 +20,8 @@ def value_map(agent: Any, env: gym.Env) -> dict[str, Any]:
     if layout is not None:
         shape, picture["moves"] = layout.marks.shape, layout.moves
     elif space.size > MAX_SIDE**2:
-        keys, side = range(min(len(keys), MAX_SIDE**2)), min(math.isqrt(len(keys)) + 1, MAX_SIDE)
-        shape = side, side
+        side = min(math.isqrt(len(keys)) + 1, MAX_SIDE)
+        keys, shape = [*range(min(len(keys), MAX_SIDE**2))], (side, side)
         picture["note"] = f"The first {len(keys):,} states that it acted in, row by row."
     elif len(space.radices) > 1 and max(space.radices[0], space.size / space.radices[0]) < MAX_SIDE:
         shape = space.radices[0], space.size // space.radices[0]
