@@ -33,7 +33,7 @@ def one_thread_cpu() -> Any:
     if (
         jax.default_backend() != "cpu"
         or "PJRT_NPROC" in os.environ
-        or not (0, 5) <= VERSION <= (0, 10)
+        or not (0, 6) <= VERSION <= (0, 10)
     ):
         return None
     os.putenv("PJRT_NPROC", "1")  # read as a client is made, which the user's by now has been
