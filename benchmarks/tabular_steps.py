@@ -173,9 +173,9 @@ def random_mdps():
             agents = {w: make(w.env(), seed=seed, **settings) for seed, w in worlds.items()}
             return [world.steps_until_good(agent, 400, 100_000) for world, agent in agents.items()]
 
-        own, hopeful = steps(dl.Dyna), 1.5 * np.median([w.good for w in worlds.values()])
+        own, optimistic = steps(dl.Dyna), 1.5 * np.median([w.good for w in worlds.values()])
         print(f"{label}: Dyna {spread(own)}")
-        for start, epsilons in ((0.0, (0.1, 0.3, 0.6, 1)), (hopeful, (0.1, 0.3))):
+        for start, epsilons in ((0.0, (0.1, 0.3, 0.6, 1)), (optimistic, (0.1, 0.3))):
             rivals = {e: steps(dl.DynaQ, epsilon=e, initial_value=start) for e in epsilons}
             epsilon = min(rivals, key=lambda e: np.median(rivals[e]))
             best, ratio = spread(rivals[epsilon]), np.median(rivals[epsilon]) / np.median(own)

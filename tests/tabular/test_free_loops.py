@@ -14,7 +14,7 @@ AGENTS = {
     "q-learning": dl.QLearning,
     "dyna-q": dl.DynaQ,
     "sampled": partial(dl.DynaQ, backup="sample"),
-    "hopeful": partial(dl.DynaQ, initial_value=2),
+    "optimistic": partial(dl.DynaQ, initial_value=2),
     "plus": dl.DynaQPlus,
     "sweeping": dl.PrioritizedSweeping,
     "dyna": dl.Dyna,

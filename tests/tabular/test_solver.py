@@ -33,12 +33,12 @@ def test_known_optima(name, arguments, value, episode_return):
 
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.integers(0, 10**6), st.sampled_from([0, 0.5, 0.95, 0.999]), st.sampled_from([0, 0.2]))
-def test_random_mdps_agree_with_linear_programming(seed, gamma, ending):
+def test_random_mdps_agree_with_linear_programming(seed, gamma, termination):
     rng = np.random.default_rng(seed)
     states, actions, branching = shape = tuple(rng.integers(1, [12, 4, 4]))
     state, action, _ = np.indices(shape)
     next_state, reward = rng.integers(states, size=shape), rng.normal(size=shape)
-    chance, ends = rng.dirichlet(np.ones(branching), shape[:2]), rng.random(shape) < ending
+    chance, ends = rng.dirichlet(np.ones(branching), shape[:2]), rng.random(shape) < termination
     mdp = dl.MDP.from_outcomes(
         states,
         actions,

@@ -5,7 +5,7 @@ from dynaloop.tabular.agent import TabularAgent
 
 
 class TabularDyna(TabularAgent):
-    """The recommended agent: prioritized sweeping of hopeful values over a count model."""
+    """The recommended agent: prioritized sweeping of optimistic values over a count model."""
 
     name = "dyna"
     Settings = settings.DynaSettings

@@ -56,7 +56,7 @@ def observe(
 
     # 3. Planning
     if queue is not None and run.optimistic:
-        optimism.update_hopes(t, queue, had_reward)
+        optimism.update_bonuses(t, queue, had_reward)
     if run.expected and not run.direct and t.pairs[at(t, row, action)].first:
         back_up(t, t.pairs[at(t, row, action)].first)
     if queue is not None:

@@ -20,8 +20,8 @@ from dynaloop.tabular.tables import COUNTS, GIVEN, LAST, REPLAY, SWEEPING, Table
 # nearest one's mean: the expected reward stays exact and memory stays bounded.
 REWARDS_PER_NEXT_STATE = 8
 CHANGE_ODDS = 1000.0  # times the count: under 1% of steady pairs ever raise a false alarm
-SUSPICION = 3.0  # log odds of a change at which a pair is worth trying again
-LONGEST_SUSPICION = 250
+WARNING_LEVEL = 3.0  # log odds of a change at which a pair is worth trying again
+LONGEST_WINDOW = 250  # recent outcomes, after which the test starts again
 
 
 @inlined
@@ -73,7 +73,7 @@ def _matching_outcome(t: Tables, first: int, reward: float, next_row: int, conti
 
 
 @inlined
-def _close_suspicion(t: Tables, pair: Record, forget_older: bool) -> None:
+def _restart_change_test(t: Tables, pair: Record, forget_older: bool) -> None:
     index = pair.first
     while index:
         outcome = t.outcomes[index]
@@ -104,11 +104,11 @@ def _watch_for_change(t: Tables, pair: Record, seen: Record, is_new: bool) -> bo
     evidence = t.evidence[at(t, seen.row, seen.action)] + math.log(if_changed / if_steady)
     seen.recent += 1
     changed = surprising and recent > 0 and evidence > math.log(CHANGE_ODDS * pair.count)
-    if changed or evidence < 0 or recent >= LONGEST_SUSPICION:
-        _close_suspicion(t, pair, changed)
+    if changed or evidence < 0 or recent >= LONGEST_WINDOW:
+        _restart_change_test(t, pair, changed)
         evidence = 0.0
     t.evidence[at(t, seen.row, seen.action)] = evidence
-    return surprising and evidence > SUSPICION
+    return surprising and evidence > WARNING_LEVEL
 
 
 @inlined
@@ -152,7 +152,7 @@ def _learn_outcome(
             t.outcomes[-index].sibling, run.branches = run.outcomes, True
             index = _new_outcome(t, row, action)
     if run.model == LAST:
-        _close_suspicion(t, pair, True)
+        _restart_change_test(t, pair, True)
 
     outcome = t.outcomes[index]
     outcome.next_row, outcome.continues = next_row, not terminated
@@ -163,13 +163,13 @@ def _learn_outcome(
     elif outcome.reward != reward:
         outcome.reward += (reward - outcome.reward) / outcome.count
 
-    in_doubt = False
+    may_have_changed = False
     if run.model == COUNTS and pair.count > 1:
         if t.outcomes[pair.first].sibling:
-            in_doubt = _watch_for_change(t, pair, outcome, is_new)
+            may_have_changed = _watch_for_change(t, pair, outcome, is_new)
         run.novelties += is_new
         run.novelty_chances += 1 / pair.count
-    if not in_doubt:  # otherwise the pair keeps its exploration bonus until a try settles it
+    if not may_have_changed:  # otherwise the pair keeps its bonus until a try settles it
         pair.tried_at = run.real
 
 

@@ -30,7 +30,7 @@ class Outcome(NamedTuple):
 
 
 def live_outcomes(memory: Memory) -> tuple[np.ndarray, np.ndarray]:
-    """The OUTCOME records that the model now believes in, and the probability of each."""
+    """The OUTCOME records that the model still counts, and the probability of each."""
     outcomes = memory.tables.outcomes[: memory.count("outcomes")]
     outcomes = outcomes[outcomes["count"] > 0]
     totals = memory.tables.pairs["count"][memory.at(outcomes["row"], outcomes["action"])]
@@ -123,7 +123,7 @@ def expected_return(
 
 
 class LearnedModel:
-    """A read-only view of what an agent believes about its world."""
+    """A read-only view of the model that an agent has learned."""
 
     def __init__(self, memory: Memory) -> None:
         self._memory = memory

@@ -1,15 +1,15 @@
-"""Keeping the recommended agent's hopes in scale with the rewards and the noise that it meets."""
+"""Keeping the optimism bonuses in scale with the rewards and the noise that the agent meets."""
 
 from dynaloop.core.compiled import inlined, larger, unsigned
 from dynaloop.tabular.backups import back_up, expectations, one_step_return, refresh_value
-from dynaloop.tabular.bonus import HOPE
+from dynaloop.tabular.bonus import OPTIMISM
 from dynaloop.tabular.layout import at, stored
 from dynaloop.tabular.scales import has_reward
 from dynaloop.tabular.search_control import next_pair_in_cycle
 from dynaloop.tabular.sweeping import queue_state
 from dynaloop.tabular.tables import Queue, Tables
 
-RESTLESS_AFTER = 2000  # real steps, from which an untried pair's value grows with time
+GROWS_AFTER = 2000  # real steps, from which an untried pair's value grows with time
 PRECISION = 1e-4  # of sweeping, relative to the scale of values
 REFRESHES = 5  # updates a step, in turn, because bonuses drift without being queued
 RESCALING_UPDATES = 300_000
@@ -37,7 +37,7 @@ def note_step(
 
 @inlined
 def _rescale(t: Tables, queue: Queue, ratio: float) -> None:
-    """Bring Q into line with new hopes now: wrong values would misdirect real steps."""
+    """Bring Q into line with a new scale now: wrong values would misdirect real steps."""
     run = t.run[0]
     run.noise *= ratio
     for place in range(1, run.queued + 1):
@@ -56,17 +56,17 @@ def _rescale(t: Tables, queue: Queue, ratio: float) -> None:
 
 
 @inlined
-def update_hopes(t: Tables, queue: Queue, had_scale: bool) -> None:
+def update_bonuses(t: Tables, queue: Queue, had_scale: bool) -> None:
     run, horizon = t.run[0], 1 / (1 - t.run[0].gamma)
     if run.states > run.states_at_discovery:
         run.states_at_discovery, run.outcomes_at_discovery = run.states, run.outcomes
 
-    # Until a reward is seen every value is a multiple of the hope, so any unit will do.
-    run.top_ending = HOPE * run.best_ending if has_reward(run) else 1.0
-    top = larger(run.top_ending, HOPE * run.best_step * horizon)
+    # Until a reward is seen every value is a multiple of the bonus, so any unit will do.
+    run.top_terminal = OPTIMISM * run.best_terminal if has_reward(run) else 1.0
+    top = larger(run.top_terminal, OPTIMISM * run.best_step * horizon)
     cost = run.total_cost / run.real * horizon
     # An untried pair must be worth the cost of getting there, and in the end worth any distance.
-    untried = (top + cost / 2) * larger(run.real / RESTLESS_AFTER, 1.0)
+    untried = (top + cost / 2) * larger(run.real / GROWS_AFTER, 1.0)
     old = run.initial_value
     if top > 1.2 * run.top_value or not old / 2 < untried < 2 * old or has_reward(run) != had_scale:
         run.top_value, run.initial_value, run.theta = top, untried, PRECISION * (top + cost)

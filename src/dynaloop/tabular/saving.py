@@ -9,6 +9,10 @@ from dynaloop.tabular.memory import Memory
 
 _QUEUE_ARRAYS = ("items", "priorities", "spread_values")  # the rest follows from these
 _COUNTERS = [name for name in tables.COUNTERS if name != "linked"]  # sweeping links anew
+_KEYS = {name: f"run.{name}" for name in (*_COUNTERS, *tables.LOOP_COUNTERS)} | {
+    "best_terminal": "run.best_ending",  # as format 1 names them
+    "top_terminal": "run.top_ending",
+}
 
 
 def _columns(memory: Memory) -> dict[str, np.ndarray]:
@@ -37,7 +41,7 @@ def to_arrays(memory: Memory) -> dict[str, np.ndarray]:
     width = _key_bytes(memory)
     keys = b"".join(key.to_bytes(width) for key in memory.keys())  # noqa: SIM118
     names = [*_COUNTERS, *(tables.LOOP_COUNTERS if memory.count("undiscounted") else ())]
-    counters = {f"run.{name}": memory.tables.run[name] for name in names}
+    counters = {_KEYS[name]: memory.tables.run[name] for name in names}
     return {
         "keys": np.frombuffer(keys, np.uint8).reshape(-1, width),
         **counters,
@@ -50,9 +54,9 @@ def restore(memory: Memory, arrays: Mapping[str, np.ndarray]) -> None:
     memory.lay_out(sparse="owners" in arrays)
     memory.set_parameters({"slots": len(arrays.get("owners", ()))})
     for name in _COUNTERS:
-        memory.tables.run[name] = arrays[f"run.{name}"]
+        memory.tables.run[name] = arrays[_KEYS[name]]
     for name in tables.LOOP_COUNTERS:
-        memory.tables.run[name] = arrays.get(f"run.{name}", 0)
+        memory.tables.run[name] = arrays.get(_KEYS[name], 0)
     lengths = {counter: memory.count(counter) for counter in tables.sized_by(memory.tables)}
     stored = {"states": "values", "outcomes": "outcomes.count", "episodes": "episodes.length"}
     if any(lengths[counter] != len(arrays[name]) for counter, name in stored.items()):

@@ -16,7 +16,7 @@ NO_REWARD_YET = 1e-100  # then every value is a multiple of the bonus, and any r
 @inlined
 def note_reward(run: Record, reward: float, terminated: bool) -> None:
     if terminated:
-        run.has_terminated, run.best_ending = True, larger(run.best_ending, reward)
+        run.has_terminated, run.best_terminal = True, larger(run.best_terminal, reward)
     else:
         run.best_step = larger(run.best_step, reward)
     run.total_cost += larger(-reward, 0.0)
@@ -58,7 +58,7 @@ def find_loops(t: Tables) -> None:
 
 @inlined
 def has_reward(run: Record) -> bool:
-    return run.best_ending + run.best_step + run.total_cost > 0
+    return run.best_terminal + run.best_step + run.total_cost > 0
 
 
 @inlined
@@ -82,7 +82,7 @@ def _horizon(run: Record, coming_updates: int) -> float:
 def _kappa(run: Record) -> float:
     """A loop earns its bonus at every step, so kappa is a share of what a step is worth."""
     cost = run.total_cost / max(run.real, 1)
-    step_worth = larger((1 - run.gamma) * run.best_ending, larger(run.best_step, cost))
+    step_worth = larger((1 - run.gamma) * run.best_terminal, larger(run.best_step, cost))
     return larger(step_worth, NO_REWARD_YET) / math.sqrt(PLUS_PERIOD * max(run.tried, 1))
 
 

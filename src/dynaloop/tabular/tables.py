@@ -59,11 +59,11 @@ COUNTERS = {
     "novelty_chances": "f8",  # times that one could have, each weighed by 1 / (count + 1)
     "theta": "f8",  # these two are settings, except in the optimistic agent, which moves them
     "initial_value": "f8",
-    "best_ending": "f8",  # this and the next ten set the size of bonuses
+    "best_terminal": "f8",  # this and the next ten set the size of bonuses
     "best_step": "f8",
     "total_cost": "f8",
     "top_value": "f8",
-    "top_ending": "f8",
+    "top_terminal": "f8",
     "noise": "f8",
     "repeats": "i8",
     "last_action": "i8",

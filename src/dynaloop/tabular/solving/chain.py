@@ -23,24 +23,24 @@ LEAST_CHANCE = 1e-300
 _on_one_thread = ThreadpoolController().wrap(limits=1, user_api="blas")
 
 
-def _factorise(system: np.ndarray, ending: np.ndarray) -> None:
-    """LU in place, by halves. The diagonal is not read: each row is to sum to its `ending`."""
-    if len(ending) <= FEW_STATES:
-        ending = ending.copy()
+def _factorise(system: np.ndarray, termination: np.ndarray) -> None:
+    """LU in place, by halves. The diagonal is not read: each row is to sum to its `termination`."""
+    if len(termination) <= FEW_STATES:
+        termination = termination.copy()
         for k, row in enumerate(system):
             later = slice(k + 1, None)
-            row[k] = max(ending[k] - row[later].sum(), LEAST_CHANCE)
+            row[k] = max(termination[k] - row[later].sum(), LEAST_CHANCE)
             system[later, k] /= row[k]
             system[later, later] -= np.outer(system[later, k], row[later])
-            ending[later] -= system[later, k] * ending[k]
+            termination[later] -= system[later, k] * termination[k]
         return
-    a, b = slice(len(ending) // 2), slice(len(ending) // 2, None)
-    _factorise(system[a, a], ending[a] - system[a, b].sum(axis=1))
+    a, b = slice(len(termination) // 2), slice(len(termination) // 2, None)
+    _factorise(system[a, a], termination[a] - system[a, b].sum(axis=1))
     divide = partial(solve_triangular, system[a, a], check_finite=False)
-    right = divide(np.column_stack([system[a, b], ending[a]]), lower=True, unit_diagonal=True)
+    right = divide(np.column_stack([system[a, b], termination[a]]), lower=True, unit_diagonal=True)
     system[a, b], system[b, a] = right[:, :-1], divide(system[b, a].T, trans="T").T
     system[b, b] -= system[b, a] @ system[a, b]
-    _factorise(system[b, b], ending[b] - system[b, a] @ right[:, -1])
+    _factorise(system[b, b], termination[b] - system[b, a] @ right[:, -1])
 
 
 class _Elimination:
@@ -50,9 +50,9 @@ class _Elimination:
     lost however small it is. A library's LU factorisation loses them all.
     """
 
-    def __init__(self, moves: sparse.csr_array, ending: np.ndarray) -> None:
+    def __init__(self, moves: sparse.csr_array, termination: np.ndarray) -> None:
         self._rounds, rng = [], np.random.default_rng(0)
-        while (size := len(ending)) > FEW_STATES and moves.nnz < size**2 / 10:
+        while (size := len(termination)) > FEW_STATES and moves.nnz < size**2 / 10:
             source, target = moves.tocoo().coords
             fill = np.bincount(source, minlength=size) * np.bincount(target, minlength=size)
             rank = (fill + 1) * rng.uniform(1, 2, size)
@@ -60,13 +60,14 @@ class _Elimination:
             stays[np.where(rank[source] < rank[target], target, source)] = True
             gone, kept = np.flatnonzero(~stays), np.flatnonzero(stays)
             out, others = moves[gone][:, kept], moves[kept]
-            dwell = 1 / np.maximum(ending[gone] + out.sum(axis=1), LEAST_CHANCE)
+            dwell = 1 / np.maximum(termination[gone] + out.sum(axis=1), LEAST_CHANCE)
             into = others[:, gone] @ sparse.diags_array(dwell)
             self._rounds.append((gone, kept, dwell, into, out))
-            moves, ending = others[:, kept] + into @ out, ending[kept] + into @ ending[gone]
+            termination = termination[kept] + into @ termination[gone]
+            moves = others[:, kept] + into @ out
             moves = moves - sparse.diags_array(moves.diagonal())
         self._factors = -moves.toarray(), np.arange(size)
-        _factorise(self._factors[0], ending)
+        _factorise(self._factors[0], termination)
 
     def total(self, reward: np.ndarray) -> np.ndarray:
         own = []
@@ -81,28 +82,28 @@ class _Elimination:
 
 
 class Chain:
-    """`moves` are the chances of going to *another* state, and `ending` those of ending.
+    """`moves` are the chances of going to *another* state, and `termination` those of terminating.
 
     A *loop* is a set of states that is never left: a recurrent class. One state anchors each.
     """
 
     @_on_one_thread
-    def __init__(self, moves: sparse.csr_array, ending: np.ndarray) -> None:
+    def __init__(self, moves: sparse.csr_array, termination: np.ndarray) -> None:
         _, component = connected_components(moves, connection="strong")
         self._source, self._target = moves.tocoo().coords
-        leaks = ending > 0
+        leaks = termination > 0
         leaks[self._source[component[self._source] != component[self._target]]] = True
         _, firsts = np.unique(component, return_index=True)
         self.anchors = firsts[np.bincount(component, leaks) == 0]
         self._from_anchors, self._chance = moves[self.anchors], moves.data
-        self._free = np.ones(len(ending))
+        self._free = np.ones(len(termination))
         self._free[self.anchors] = 0
         # Reaching an anchor counts as an end, so that every sum is finite.
         self._moves = sparse.diags_array(self._free) @ moves if len(self.anchors) else moves
-        self._ending = ending + (1 - self._free)
+        self._termination = termination + (1 - self._free)
         # Elimination fills in where a chain mixes quickly, which is just where iterating works.
         # That it can count the steps shows that small residuals mean small errors.
-        self._iterates = len(ending) >= ITERATE_FROM and moves.nnz > len(ending)
+        self._iterates = len(termination) >= ITERATE_FROM and moves.nnz > len(termination)
         if self._iterates:
             steps = self._iterated(self._free)
             self._iterates = (
@@ -111,16 +112,16 @@ class Chain:
 
     @cached_property
     def _elimination(self) -> _Elimination:
-        return _Elimination(self._moves, self._ending)
+        return _Elimination(self._moves, self._termination)
 
     def _residual(self, reward: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Bellman's error away from the anchors, from differences so that it keeps its digits."""
         changes = self._chance * (values[self._target] - values[self._source])
         onward = np.bincount(self._source, changes, len(values))
-        return self._free * (reward + onward - self._ending * values)
+        return self._free * (reward + onward - self._termination * values)
 
     def _iterated(self, reward: np.ndarray) -> np.ndarray | None:
-        leaving = self._ending + self._moves.sum(axis=1)
+        leaving = self._termination + self._moves.sum(axis=1)
         system = sparse.eye_array(len(reward)) - sparse.diags_array(1 / leaving) @ self._moves
         scale = abs(reward / leaving).max() or 1.0
         start = np.random.default_rng(0).random(len(reward))  # sparse rewards break it down from 0
@@ -152,7 +153,7 @@ class Chain:
         return rewards / steps
 
     def on_arrival(self, prizes: np.ndarray) -> np.ndarray:
-        """For each state, the expected prize of the loop that it leads to. Ending wins nothing."""
+        """For each state, the expected prize of the loop that it leads to, if any."""
         reward = np.zeros(len(self._free))
         reward[self.anchors] = prizes
         return self._total(reward) if prizes.any() else reward

@@ -12,7 +12,7 @@ from dynaloop.tabular.solving import bellman
 
 PATIENCE = 2000
 GUESSING_SWEEPS = 64
-SLOWEST_ENDING = 0.99  # the chance of going on, past which sweeps are too slow with gamma 1
+SLOWEST_CONTRACTION = 0.99  # the chance of going on, past which sweeps are too slow with gamma 1
 
 
 class Solution(NamedTuple):
@@ -53,9 +53,9 @@ def _solve(mdp: MDP, gamma: float, tolerance: float, horizon: int | None) -> Sol
             values, spare = spare, values
         return Solution(values, greedy.policy, horizon)
 
-    # A chance of ending at every step does what a discount does.
+    # A chance of termination at every step does what a discount does.
     shrink = gamma if gamma < 1 else np.bincount(mdp.pairs(), pairs.chance).max(initial=0)
-    if gamma < 1 or shrink <= SLOWEST_ENDING:
+    if gamma < 1 or shrink <= SLOWEST_CONTRACTION:
         solution = _modified_policy_iteration(mdp, pairs, greedy, gamma, shrink, tolerance)
     else:
         solution = _value_iteration(mdp, pairs, greedy, tolerance)

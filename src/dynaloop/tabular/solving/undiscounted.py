@@ -42,14 +42,14 @@ def _unbounded(state: int, how: str) -> DynaloopError:
 
 
 class _Problem:
-    """An MDP as sums over each pair's outcomes. A discount is one more chance of ending."""
+    """An MDP as sums over each pair's outcomes. A discount is one more chance to terminate."""
 
     def __init__(self, mdp: MDP, gamma: float) -> None:
         self.mdp, self.available, self._pair = mdp, mdp.available, mdp.pairs()
         self._state, self._goes_on = self._pair // mdp.n_actions, gamma * ~mdp.terminated
         self.reward, self.stakes = self._mean(mdp.reward), self._mean(abs(mdp.reward))
         self.reward[abs(self.reward) <= 1e-15 * self.stakes] = 0  # a fair bet, but for rounding
-        self.ending = np.where(self.available, self._mean(1 - self._goes_on), 1)
+        self.termination = np.where(self.available, self._mean(1 - self._goes_on), 1)
         self._leaves = mdp.next_state != self._state
         self._moves = sparse.csr_array(
             (mdp.probability * self._goes_on * self._leaves, (self._pair, mdp.next_state)),
@@ -74,14 +74,15 @@ class _Problem:
         """The size of the values whose own errors reach a pair's lead."""
         size = abs(values)
         onward = self._mean(self._leaves * (size[self.mdp.next_state] + size[self._state]))
-        return onward + self.ending * size[:, None]
+        return onward + self.termination * size[:, None]
 
     def _taken(self, policy: np.ndarray) -> np.ndarray:
         return np.arange(len(policy)) * self.mdp.n_actions + policy
 
     def evaluate(self, policy: np.ndarray) -> _Evaluation:
         taken = self._taken(policy)
-        chain, reward = Chain(self._moves[taken], self.ending.take(taken)), self.reward.take(taken)
+        chain = Chain(self._moves[taken], self.termination.take(taken))
+        reward = self.reward.take(taken)
         means = chain.loop_means(reward)
         if means.any():
             means[abs(means) <= ROUNDING * chain.loop_means(self.stakes.take(taken))] = 0
@@ -113,12 +114,8 @@ class _Problem:
             allowed = allowed & (lead >= -noise)
 
         lead, size = self._lead(now.bias, self.mdp.reward)
-        lead, size, taken = (
-            lead - now.gain[:, None],
-            size - now.gain[:, None],
-            self._taken(now.policy),
-        )
-        noise = ROUNDING * (size + self._size(now.bias))
+        lead, size = lead - now.gain[:, None], size - now.gain[:, None]
+        noise, taken = ROUNDING * (size + self._size(now.bias)), self._taken(now.policy)
         yield from switch(lead, noise)
 
         # A lead under the values' last digit still counts, if it is collected 1e12 times.
@@ -128,7 +125,7 @@ class _Problem:
         yield from switch(fine_lead, fine_noise)
 
         # Staying in a free loop may beat every way out, though no single step shows it.
-        goes_on = allowed & (self.ending == 0) & (lead >= -noise)
+        goes_on = allowed & (self.termination == 0) & (lead >= -noise)
         goes_on.put(taken, False)
         if goes_on.any() and now.bias.min() < 0:
             delay = now.chain.bias(-now.bias)
