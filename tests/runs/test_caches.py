@@ -2,10 +2,13 @@
 
 import importlib.util
 import os
+import shutil
+import subprocess
 import sys
 import warnings
 from pathlib import Path
 
+import gymnasium as gym
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,17 +17,29 @@ from gymnasium import spaces
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 import dynaloop as dl
-from dynaloop.core.kernel_cache import cached
+from dynaloop.core import compiled
 from dynaloop.neural import compilation
 
 KERNEL = "def double(x):\n    return 2 * x\n"
+ON_UNTRIED_NUMBA = """
+import sys, numba, gymnasium as gym, dynaloop as dl
+numba.version_info = numba.version_info._replace(short=(9, 0))
+print(dl.DynaQ(gym.make("FrozenLake-v1"), seed=0).learn(3000).experience_checksum())
+assert "dynaloop.core.internals.numba" not in sys.modules
+"""
+CALLER = """
+from dynaloop.core.compiled import kernel
+from dynaloop.data.callee import callee
+print(kernel(lambda: callee())())
+"""
+CALLEE = "from dynaloop.core.compiled import inlined\n@inlined\ndef callee(): return {}\n"
 
 
 def fresh_kernel():
     spec = importlib.util.spec_from_file_location("doubling", Path("doubling.py").resolve())
     module = sys.modules["doubling"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    return cached(module.double)
+    return compiled.kernel(module.double, allocates=True)
 
 
 def zeroed_in_the_middle(content):
@@ -55,6 +70,23 @@ def test_bounds_checks_never_reuse_an_unchecked_kernel(monkeypatch):
     monkeypatch.setattr("numba.config.BOUNDSCHECK", 1)
     with pytest.raises(IndexError):
         fresh_kernel()(short)
+
+
+def test_an_edit_to_inlined_code_in_any_folder_outdates_its_callers():
+    shutil.copytree(dl.__path__[0], "dynaloop", ignore=shutil.ignore_patterns("__pycache__"))
+    Path("caller.py").write_text(CALLER)
+    for answer in (1, 22):
+        Path("dynaloop/data/callee.py").write_text(CALLEE.format(answer))
+        assert int(subprocess.check_output([sys.executable, "caller.py"])) == answer
+
+
+def test_an_untried_numba_gives_the_same_run_through_its_public_api():
+    arguments = [sys.executable, "-c", ON_UNTRIED_NUMBA]
+    plain = subprocess.run(arguments, capture_output=True, text=True, check=True)
+    agent = dl.DynaQ(gym.make("FrozenLake-v1"), seed=0).learn(3000)
+    assert agent.q_table.any()
+    assert int(plain.stdout) == agent.experience_checksum()
+    assert "has not been tried on Numba" in plain.stderr
 
 
 def test_kernels_run_where_no_folder_can_be_written(monkeypatch):

@@ -1,21 +1,18 @@
 """How dynaloop compiles with Numba, and the random numbers that compiled code draws.
 
-Compiled code neither allocates nor checks bounds: Python does both before it calls a kernel.
+Compiled code checks no bounds and seldom allocates: Python does both before it calls a kernel.
 """
 
 import re
+import warnings
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic, overload, register_jitable
-
-from dynaloop.core.kernel_cache import cached, source_hash
-from dynaloop.core.linking import PIPELINE
+from numba.extending import overload, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Record = Any
@@ -25,35 +22,48 @@ Record = Any
 signed = cast(Callable[[Any], int], np.int64)
 unsigned = cast(Callable[[Any], int], np.uint32)
 
-# Without Numba's runtime, passing arrays between functions costs no atomic reference counts.
-_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_INLINED = _OPTIONS | {"forceinline": True, "pipeline_class": PIPELINE}
-_SOURCES = [
-    path.read_bytes()
-    for layer in ("core", "tabular")
-    for path in sorted(Path(__file__).parents[1].glob(f"{layer}/**/*.py"))
-]
-_SOURCE_HASH = source_hash(s for s in _SOURCES if re.search(rb"@(inlined|kernel|intrinsic)", s))
+if (0, 60) <= numba.version_info.short <= (0, 68):  # the versions that its reaches were tried on
+    from dynaloop.core.internals.numba import (
+        ALWAYS_INLINE,
+        NO_ALLOCATION,
+        cache_on_disk,
+        copy_to_stack,
+        undispatched,
+    )
+else:
+    warnings.warn(
+        f"dynaloop has not been tried on Numba {numba.__version__}, so each process compiles "
+        "afresh and runs slower. For full speed, upgrade dynaloop or install 'numba<0.69'.",
+        stacklevel=1,
+    )
+    ALWAYS_INLINE, NO_ALLOCATION = {}, {}
+    copy_to_stack = register_jitable(lambda array: array)
+
+    def cache_on_disk(kernel: Any, source_hash: int, allocates: bool) -> None:
+        """Numba's own cache can crash on a damaged file, or give one kernel another's code."""
+
+    def undispatched(kernel: Any, *like: Any) -> Any:
+        return kernel
 
 
-def kernel(function: Function) -> Function:
+_INLINED: dict[str, Any] = NO_ALLOCATION | ALWAYS_INLINE | {"error_model": "numpy"}
+# A kernel holds code from other files, so an edit to any that compiles something outdates them all.
+_SOURCES = (path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+_COMPILES = re.compile(rb"@(inlined|\w*kernel|intrinsic)")
+_SOURCE_HASH = zlib.crc32(b"".join(filter(_COMPILES.search, _SOURCES)))
+
+
+def kernel(function: Function, allocates: bool = False, **options: Any) -> Function:
     """Compile a function that Python calls. It is cached on disk and releases the GIL."""
-    return cast(Function, cached(function, _SOURCE_HASH, **_OPTIONS))
-
-
-def undispatched(function: Function, *like: Any) -> Function:
-    """A kernel's machine code for arguments `like` these, without a search on each call."""
-    return cast(Function, cast(Any, function).compile(tuple(map(numba.typeof, like))))
+    options |= {} if allocates else NO_ALLOCATION
+    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    cache_on_disk(compiled, _SOURCE_HASH, allocates)
+    return cast(Function, compiled)
 
 
 def inlined(function: Function) -> Function:
     """Compile a function into the kernels that call it."""
     return cast(Function, register_jitable(**_INLINED)(function))
-
-
-def inlined_often(function: Function) -> Function:
-    """Like `inlined`, but optimised before it is copied to its many callers."""
-    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
 def inlined_by_type(function: Function, choose: Callable[[Any], Callable[..., Any]]) -> Function:
@@ -62,7 +72,7 @@ def inlined_by_type(function: Function, choose: Callable[[Any], Callable[..., An
     def implementation(first: Any, *others: Any) -> Any:
         return choose(first)
 
-    overload(function, jit_options=cast(Any, _INLINED), strict=False)(implementation)
+    overload(function, jit_options=_INLINED, strict=False)(implementation)
     return function
 
 
@@ -74,42 +84,6 @@ def inlined_if_none(function: Function) -> Function:
     return inlined_by_type(
         function, lambda first: function if first == numba.none else lambda *arguments: None
     )
-
-
-@intrinsic
-def _copy_to_stack(typing_context: Any, array: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        copy = context.make_array(array)(context, builder, arguments[0])
-        slot = cgutils.alloca_once(builder, copy.data.type.pointee)
-        slot.align = 8
-        one = context.get_constant(numba.intp, 1)
-        cgutils.raw_memcpy(builder, slot, copy.data, one, array.dtype.size)
-        copy.data = slot
-        return copy._getvalue()
-
-    return array(array), generate
-
-
-copy_to_stack = cast(Callable[[np.ndarray], np.ndarray], _copy_to_stack)
-"""A private copy of a one-record array, whose fields the compiler can then keep in registers."""
-
-
-@intrinsic
-def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(array)(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-        hints = [cgutils.int32_t(hint) for hint in (0, 3, 1)]  # read, keep, data
-        kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, *hints])
-        return context.get_dummy_value()
-
-    return numba.void(array, numba.uint64), generate
-
-
-prefetch = cast(Callable[[np.ndarray, int], None], _prefetch)
-"""Start loading `array[index]` into the cache. The index may be out of bounds."""
 
 
 @inlined

@@ -7,14 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from dynaloop.core.compiled import (
-    Record,
-    inlined,
-    kernel,
-    random_fraction,
-    scramble,
-    signed,
-)
+from dynaloop.core.compiled import Record, inlined, kernel, random_fraction, scramble, signed
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.mdp import MDP
 from dynaloop.core.ownership import bare_world, take_ownership

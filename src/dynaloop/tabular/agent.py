@@ -177,8 +177,7 @@ class TabularAgent(Agent):
         key = memory.states.encode(observation := conventions.seen(observation))
         memory.reserve(1)
         row = memory.enter(key, conventions.masks.of_loop(observation, action_mask))
-        parts = memory.tables, memory.queue, memory.tree
-        action = self._step(*parts, 0, 0, 0.0, row, False, False, True)
+        action = self._step(*memory.parts, 0, 0, 0.0, row, False, False, True)
         return conventions.chosen(memory.actions.decode(action))
 
     def observe(
@@ -202,8 +201,8 @@ class TabularAgent(Agent):
         memory.reserve(1)
         row = memory.enter(key)
         next_row = memory.enter(next_key, mask)
-        parts = memory.tables, memory.queue, memory.tree
-        self._step(*parts, row, index, reward, next_row, bool(terminated), bool(truncated), False)
+        ends = bool(terminated), bool(truncated)
+        self._step(*memory.parts, row, index, reward, next_row, *ends, False)
 
     def predict(
         self,

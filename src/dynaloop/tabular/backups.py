@@ -4,11 +4,13 @@ import math
 
 import numpy as np
 
-from dynaloop.core.compiled import Record, inlined, inlined_often, larger, unsigned
+from dynaloop.core.compiled import Record, inlined, larger, unsigned
 from dynaloop.tabular.bonus import planning_bonus
 from dynaloop.tabular.layout import at, stored
 from dynaloop.tabular.model import sample_outcome, steps_since_tried
-from dynaloop.tabular.tables import Tables
+from dynaloop.tabular.tables import Tables, Transition
+
+Cause = tuple[bool, float, float]  # of an update, for the trace: imagined, reward and bonus
 
 
 @inlined
@@ -36,28 +38,20 @@ def refresh_value(t: Tables, row: int) -> None:
 
 
 @inlined
-def move_towards(t: Tables, row: int, action: int, target: float, step_size: float) -> None:
+def move_towards(
+    t: Tables, row: int, action: int, target: float, step_size: float, cause: Cause
+) -> None:
     """Q(S, A) += alpha (target - Q(S, A)), in the form that is exact when alpha is 1."""
     run, place = t.run[0], at(t, row, action)
     before = t.q[place]
     t.q[place] = (1 - step_size) * before + step_size * target
     refresh_value(t, row)
-    if _is_watched(t):
+    if len(t.trace) > 0 and run.traced < len(t.trace):
         entry = t.trace[run.traced]
+        entry.imagined, entry.reward, entry.bonus = cause
         entry.row, entry.action, entry.target, entry.step_size = row, action, target, step_size
         entry.before, entry.after = before, t.q[place]
-
-
-@inlined
-def _is_watched(t: Tables) -> bool:
-    return len(t.trace) > 0 and t.run[0].traced < len(t.trace)
-
-
-@inlined
-def _finish_trace(t: Tables, imagined: bool, reward: float, bonus: float) -> None:
-    entry = t.trace[t.run[0].traced]
-    entry.imagined, entry.reward, entry.bonus = imagined, reward, bonus
-    t.run[0].traced += 1
+        run.traced += 1
 
 
 @inlined
@@ -73,21 +67,11 @@ def one_step_return(t: Tables, reward: float, next_row: int, continues: int) -> 
 
 
 @inlined
-def learn_from_step(
-    t: Tables, row: int, action: int, reward: float, next_row: int, terminated: bool, count: float
-) -> None:
+def learn_from_step(t: Tables, step: Transition, count: float) -> None:
     """Q-learning's update (6.8), for a pair seen `count` times."""
+    row, action, reward, next_row, terminated = step
     target = one_step_return(t, reward, unsigned(next_row), not terminated)
-    move_towards(t, row, action, target, step_size(t.run[0], count))
-    if _is_watched(t):
-        _finish_trace(t, False, reward, 0.0)
-
-
-@inlined
-def learn_from_search(t: Tables, row: int, action: int, value: float) -> None:
-    move_towards(t, row, action, value, 1.0)
-    if _is_watched(t):
-        _finish_trace(t, True, 0.0, 0.0)
+    move_towards(t, row, action, target, step_size(t.run[0], count), (False, reward, 0.0))
 
 
 @inlined
@@ -116,7 +100,7 @@ def time_bonus(t: Tables, row: int, action: int, kappa: float) -> float:
     return kappa * math.sqrt(np.float32(steps_since_tried(t, row, action)))
 
 
-@inlined_often
+@inlined
 def back_up(t: Tables, first: int) -> None:
     """One planning update of the pair whose outcomes start at `first`: (8.1) or (8.2)."""
     run, row, action = t.run[0], t.outcomes[first].row, t.outcomes[first].action
@@ -133,7 +117,5 @@ def back_up(t: Tables, first: int) -> None:
     elif run.optimistic:
         bonus = planning_bonus(t, first, target)
         target += bonus
-    move_towards(t, row, action, target, size)
+    move_towards(t, row, action, target, size, (True, reward, bonus))
     run.imagined += 1
-    if _is_watched(t):
-        _finish_trace(t, True, reward, bonus)

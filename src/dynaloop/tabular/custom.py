@@ -84,4 +84,4 @@ class CustomPlanner:
             reward, next_key = checked_reward(drawn[0]), memory.states.encode(drawn[1])
             memory.reserve(1)
             row, next_row = memory.enter(key), memory.enter(next_key)
-            kernels.back_up_given(memory.tables, row, index, reward, next_row, bool(drawn[2]))
+            kernels.back_up_given(memory.tables, (row, index, reward, next_row, bool(drawn[2])))

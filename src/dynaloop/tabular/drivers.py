@@ -107,18 +107,8 @@ class TabularDriver(Driver):
                 world.change_if_due()
                 if world.is_masked:
                     break
-            elapsed = kernels.run_in_table(
-                memory.tables,
-                memory.queue,
-                memory.tree,
-                memory.rows,
-                world.table,
-                world.position,
-                limit,
-                elapsed,
-                last_step,
-                last_episode,
-            )
+            parts = *memory.parts, memory.rows, world.table, world.position
+            elapsed = kernels.run_in_table(*parts, limit, elapsed, last_step, last_episode)
         self.row = memory.find(world.position["state"].item()) if elapsed >= 0 else 0
         taken = memory.count("real") - first_step
         count_toward_time_limits(self.env, min(elapsed, taken), new_episode=elapsed <= taken)
@@ -126,7 +116,7 @@ class TabularDriver(Driver):
     def _run_in_python(self, step: Step, steps: int, last_episode: int) -> None:
         memory = self.memory
         memory.reserve(steps)
-        t, queue, tree = memory.tables, memory.queue, memory.tree
+        t, queue, tree = memory.parts
         if step is kernels.observe_then_act:
             like = (t, queue, tree, 0, 0, 0.0, 0, False, False, False)
             step = self._fast_step = self._fast_step or undispatched(step, *like)

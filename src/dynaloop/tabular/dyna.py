@@ -4,7 +4,7 @@
 """
 
 from dynaloop.core.compiled import inlined, inlined_if_none
-from dynaloop.tabular import lookahead, optimism, sweeping
+from dynaloop.tabular import lookahead, optimism, sweeping, tables
 from dynaloop.tabular.backups import back_up, learn_from_step, refresh_value
 from dynaloop.tabular.bonus import add_acting_bonus
 from dynaloop.tabular.layout import at, by_action, claim, open_row
@@ -17,23 +17,14 @@ from dynaloop.tabular.search_control import (
     next_pair_on_trajectory,
     plan_uniformly,
 )
-from dynaloop.tabular.tables import BELLMAN_UCT, CYCLE, GIVEN, RTDP, UNIFORM, Queue, Tables
+from dynaloop.tabular.tables import Queue, Tables, Transition
 
 
 @inlined
-def observe(
-    t: Tables,
-    queue: Queue | None,
-    row: int,
-    action: int,
-    reward: float,
-    next_row: int,
-    terminated: bool,
-    truncated: bool,
-) -> None:
+def observe(t: Tables, queue: Queue | None, step: Transition, truncated: bool) -> None:
     """Learn from one real step. Truncation ends the episode but still bootstraps."""
-    run = t.run[0]
-    if run.undiscounted and run.model != GIVEN:
+    run, (row, action, reward, next_row, terminated) = t.run[0], step
+    if run.undiscounted and run.model != tables.GIVEN:
         watch_for_loops(run, row, reward, next_row, terminated, truncated)
     _count_step(t, row, reward, terminated or truncated)
     claim(t, row, action)
@@ -44,13 +35,12 @@ def observe(
 
     # 1. Direct RL
     if run.direct:
-        count = t.pairs[at(t, row, action)].count + 1
-        learn_from_step(t, row, action, reward, next_row, terminated, count)
+        learn_from_step(t, step, t.pairs[at(t, row, action)].count + 1)
 
     # 2. Model learning
     if queue is not None and run.optimistic:
-        optimism.note_step(t, row, action, reward, next_row, terminated, had_reward)
-    learn_model(t, row, action, reward, next_row, terminated)
+        optimism.note_step(t, step, had_reward)
+    learn_model(t, step)
     if run.planning_kappa:
         assume_untried_actions_stay_put(t, row)
 
@@ -75,11 +65,11 @@ def plan(t: Tables, queue: Queue | None, updates: int) -> None:
 @inlined_if_none
 def _plan_without_queue(queue: Queue | None, t: Tables, updates: int) -> None:
     run = t.run[0]
-    if run.search_control == UNIFORM:
+    if run.search_control == tables.UNIFORM:
         plan_uniformly(t, updates)
     else:
         for _ in range(updates):
-            cycles = run.search_control == CYCLE
+            cycles = run.search_control == tables.CYCLE
             back_up(t, next_pair_in_cycle(t) if cycles else next_pair_on_trajectory(t))
 
 
@@ -91,7 +81,7 @@ def act(t: Tables, tree: Tree | None, row: int) -> int:
     if tree is None and not (run.acting_kappa or run.optimistic):
         return epsilon_greedy(t, row, by_action(t, t.q, row)[0])
     score_actions(t, tree, row)
-    if tree is not None and run.decision == BELLMAN_UCT:
+    if tree is not None and run.decision == tables.BELLMAN_UCT:
         lookahead.keep_search_result(t, row)
     if run.acting_kappa:
         add_time_bonus(t, row, t.scores)
@@ -104,7 +94,7 @@ def act(t: Tables, tree: Tree | None, row: int) -> int:
 def score_actions(t: Tables, tree: Tree | None, row: int) -> None:
     update_scales(t.run[0], 0)
     if tree is not None:
-        if t.run[0].decision != RTDP:
+        if t.run[0].decision != tables.RTDP:
             lookahead.search(t, tree, row)
             return
         lookahead.real_time_dynamic_programming(t, row)

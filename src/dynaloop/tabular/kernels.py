@@ -4,7 +4,6 @@ import numpy as np
 
 from dynaloop.core.compiled import inlined, kernel, random_bits, signed
 from dynaloop.core.mdp import MDP
-from dynaloop.core.references import by_reference
 from dynaloop.core.table_env import begin_episode, take_step
 from dynaloop.tabular import dyna
 from dynaloop.tabular.backups import back_up, learn_from_step, refresh_value
@@ -12,17 +11,16 @@ from dynaloop.tabular.layout import at, claim, store_mask
 from dynaloop.tabular.lookahead import Tree
 from dynaloop.tabular.scales import update_scales
 from dynaloop.tabular.search_control import uniform_pair
-from dynaloop.tabular.tables import Queue, Tables, has_room
+from dynaloop.tabular.tables import Queue, Tables, Transition, has_room
 
 
 @kernel
 def add_state(t: Tables) -> int:
-    return dyna.add_state(by_reference(t))
+    return dyna.add_state(t)
 
 
 @kernel
 def set_blocked(t: Tables, row: int, mask: np.ndarray) -> None:
-    t = by_reference(t)
     if not t.run[0].masked:
         t.run[0].masked = True
         for other in range(t.run[0].states):
@@ -33,7 +31,6 @@ def set_blocked(t: Tables, row: int, mask: np.ndarray) -> None:
 
 @kernel
 def locate(t: Tables, rows: np.ndarray, actions: np.ndarray, slots: np.ndarray) -> None:
-    t = by_reference(t)
     for index in range(len(slots)):
         slots[index] = at(t, rows[index], actions[index])[0]
 
@@ -55,44 +52,40 @@ def observe_then_act(
 
     One call does both because, from Python, a call costs more than the work.
     """
-    t, queue, tree = by_reference(t), by_reference(queue), by_reference(tree)
     if row:
-        dyna.observe(t, queue, row, action, reward, next_row, terminated, truncated)
+        dyna.observe(t, queue, (row, action, reward, next_row, terminated), truncated)
     return dyna.act(t, tree, next_row) if then_act else -1
 
 
 @kernel
 def plan(t: Tables, queue: Queue | None, updates: int) -> None:
     update_scales(t.run[0], updates)
-    dyna.plan(by_reference(t), by_reference(queue), updates)
+    dyna.plan(t, queue, updates)
 
 
 @kernel
 def score_actions(t: Tables, tree: Tree | None, row: int) -> None:
-    dyna.score_actions(by_reference(t), by_reference(tree), row)
+    dyna.score_actions(t, tree, row)
 
 
 @kernel
 def draw_tried_pair(t: Tables) -> tuple[int, int]:
-    outcome = t.outcomes[uniform_pair(by_reference(t), random_bits(t.run[0]))]
+    outcome = t.outcomes[uniform_pair(t, random_bits(t.run[0]))]
     return outcome.row, outcome.action
 
 
 @kernel
 def back_up_pair(t: Tables, row: int, action: int) -> None:
-    t = by_reference(t)
     if t.pairs[at(t, row, action)].first:
         back_up(t, t.pairs[at(t, row, action)].first)
 
 
 @kernel
-def back_up_given(
-    t: Tables, row: int, action: int, reward: float, next_row: int, terminated: bool
-) -> None:
+def back_up_given(t: Tables, step: Transition) -> None:
     """A sample backup from an outcome that a user's model drew."""
-    t = by_reference(t)
+    row, action = step[:2]
     claim(t, row, action)
-    learn_from_step(t, row, action, reward, next_row, terminated, t.pairs[at(t, row, action)].count)
+    learn_from_step(t, step, t.pairs[at(t, row, action)].count)
     t.run[0].imagined += 1
 
 
@@ -120,7 +113,6 @@ def run_in_table(
 
     `elapsed`, which is also returned, counts this episode's steps, and is -1 between episodes.
     """
-    t, queue, tree = by_reference(t), by_reference(queue), by_reference(tree)
     run, world = t.run[0], position[0]
     row = _row_of(t, rows, world.state) if elapsed >= 0 else 0
     while run.real < last_step and run.episodes < last_episode and has_room(t):
@@ -134,7 +126,7 @@ def run_in_table(
         elapsed += 1
         truncated = elapsed >= time_limit
         next_row = _row_of(t, rows, world.state)
-        dyna.observe(t, queue, row, action, reward, next_row, terminated, truncated)
+        dyna.observe(t, queue, (row, action, reward, next_row, terminated), truncated)
         row = next_row
         if terminated or truncated:
             elapsed = -1

@@ -10,17 +10,15 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numba import none
 
 from dynaloop.core.compiled import Function, inlined, inlined_by_type, signed, unsigned
-from dynaloop.core.references import field_is_none
 from dynaloop.tabular.tables import FIRST_BLOCK, Tables
 
 
 def _or_if_sparse(sparse: Callable[..., Any]) -> Callable[[Function], Function]:
-    def decorate(dense: Function) -> Function:
-        return inlined_by_type(dense, lambda t: dense if field_is_none(t, "blocks") else sparse)
-
-    return decorate
+    blocks = Tables._fields.index("blocks")
+    return lambda dense: inlined_by_type(dense, lambda t: dense if t[blocks] == none else sparse)
 
 
 @inlined

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dynaloop.core.compiled import Record, inlined, larger, random_bits, signed, unsigned
-from dynaloop.tabular.backups import back_up, learn_from_search, state_value
+from dynaloop.tabular.backups import back_up, move_towards, state_value
 from dynaloop.tabular.layout import at, by_action
 from dynaloop.tabular.model import sample_outcome
 from dynaloop.tabular.policy import best_action
@@ -188,4 +188,4 @@ def keep_search_result(t: Tables, row: int) -> None:
     """Without this, a stale Q can draw every search to an action that is then never taken."""
     for action in range(len(t.scores)):
         if t.scores[action] > -np.inf:  # an untried action's is its Q, so that needs no claim
-            learn_from_search(t, row, action, t.scores[action])
+            move_towards(t, row, action, t.scores[action], 1.0, (True, 0.0, 0.0))

@@ -41,6 +41,11 @@ class Memory(OwnsItsArrays):
         self.set_parameters(parameters)
 
     @property
+    def parts(self) -> tuple[Tables, Queue | None, Tree | None]:
+        """The first arguments of the kernels that act and observe."""
+        return self.tables, self.queue, self.tree
+
+    @property
     def is_sparse(self) -> bool:
         return self.tables.blocks is not None
 
@@ -123,13 +128,10 @@ class Memory(OwnsItsArrays):
                 if self.count("states") > row:
                     self.rows[key] = row
         if mask is not None and self._masks_seen.get(row) != mask:  # it seldom changes
-            kernels.set_blocked(self.tables, row, self.packed(self.blocked_by(mask)))
+            kernels.set_blocked(self.tables, row, self.packed(~flags(mask)))
             if not self.is_sparse:
                 self._masks_seen[row] = mask
         return row
-
-    def blocked_by(self, mask: Mask) -> np.ndarray:
-        return ~flags(mask)
 
     @property
     def masks(self) -> np.ndarray:

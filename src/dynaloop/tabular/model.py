@@ -14,7 +14,7 @@ from dynaloop.core.compiled import (
     unsigned,
 )
 from dynaloop.tabular.layout import at, by_action, claim
-from dynaloop.tabular.tables import COUNTS, GIVEN, LAST, REPLAY, SWEEPING, Tables
+from dynaloop.tabular.tables import COUNTS, GIVEN, LAST, REPLAY, SWEEPING, Tables, Transition
 
 # With noisy rewards every outcome is new. Past this many for one next state, a reward joins the
 # nearest one's mean: the expected reward stays exact and memory stays bounded.
@@ -112,10 +112,9 @@ def _watch_for_change(t: Tables, pair: Record, seen: Record, is_new: bool) -> bo
 
 
 @inlined
-def learn_model(
-    t: Tables, row: int, action: int, reward: float, next_row: int, terminated: bool
-) -> None:
+def learn_model(t: Tables, step: Transition) -> None:
     """Model(S, A) learns of (R, S')."""
+    row, action, reward, next_row, terminated = step
     run, pair = t.run[0], t.pairs[at(t, row, action)]
     only = t.outcomes[pair.first]
     if run.model == GIVEN:
@@ -133,13 +132,12 @@ def learn_model(
         pair.tried_at = run.real
         run.novelty_chances += 1 / pair.count
     else:
-        _learn_outcome(t, row, action, reward, next_row, terminated)
+        _learn_outcome(t, step)
 
 
 @inlined
-def _learn_outcome(
-    t: Tables, row: int, action: int, reward: float, next_row: int, terminated: bool
-) -> None:
+def _learn_outcome(t: Tables, step: Transition) -> None:
+    row, action, reward, next_row, terminated = step
     run, pair = t.run[0], t.pairs[at(t, row, action)]
     if run.model == REPLAY or pair.first == 0:
         index, is_new = _new_outcome(t, row, action), True

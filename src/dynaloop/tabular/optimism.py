@@ -7,7 +7,7 @@ from dynaloop.tabular.layout import at, stored
 from dynaloop.tabular.scales import has_reward
 from dynaloop.tabular.search_control import next_pair_in_cycle
 from dynaloop.tabular.sweeping import queue_state
-from dynaloop.tabular.tables import Queue, Tables
+from dynaloop.tabular.tables import Queue, Tables, Transition
 
 GROWS_AFTER = 2000  # real steps, from which an untried pair's value grows with time
 PRECISION = 1e-4  # of sweeping, relative to the scale of values
@@ -16,16 +16,9 @@ RESCALING_UPDATES = 300_000
 
 
 @inlined
-def note_step(
-    t: Tables,
-    row: int,
-    action: int,
-    reward: float,
-    next_row: int,
-    terminated: bool,
-    had_scale: bool,
-) -> None:
+def note_step(t: Tables, step: Transition, had_scale: bool) -> None:
     """Track the action, and how far its outcome is from what the model has so far expected."""
+    row, action, reward, next_row, terminated = step
     run, first = t.run[0], t.pairs[at(t, row, action)].first
     run.last_action = action
     if first and has_reward(run) == had_scale:  # the first reward and Q are in different units

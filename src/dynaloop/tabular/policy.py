@@ -12,7 +12,6 @@ from dynaloop.core.compiled import (
     signed,
     unsigned,
 )
-from dynaloop.core.references import by_reference
 from dynaloop.tabular.backups import is_plain_grid, time_bonus
 from dynaloop.tabular.layout import by_action
 from dynaloop.tabular.tables import Tables
@@ -53,22 +52,16 @@ def add_time_bonus(t: Tables, row: int, scores: np.ndarray) -> None:
         scores[action] += time_bonus(t, row, action, t.run[0].acting_kappa)
 
 
-@inlined
-def _settled_action(scores: np.ndarray, blocked: np.ndarray, salt: int) -> int:
-    return best_action(scores, blocked, scramble(np.uint64(salt)))
-
-
 @kernel
 def settled_action(scores: np.ndarray, blocked: np.ndarray, salt: int) -> int:
     """The best action, with ties broken the same way whenever `salt` is the same."""
-    return _settled_action(scores, blocked, salt)
+    return best_action(scores, blocked, scramble(np.uint64(salt)))
 
 
 @kernel
 def settled_actions(
     t: Tables, scores: np.ndarray, rows: np.ndarray, salts: np.ndarray, out: np.ndarray
 ) -> None:
-    t = by_reference(t)
     for index, row in enumerate(rows):
         values, blocked = by_action(t, scores, row)
-        out[index] = _settled_action(values, blocked, salts[index])
+        out[index] = settled_action(values, blocked, salts[index])

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dynaloop.agents.masks import flags
 from dynaloop.core.seeds import derive_seed
 from dynaloop.tabular import kernels, tables
 from dynaloop.tabular.memory import Memory
@@ -19,7 +20,7 @@ class Predictor:
         self.memory = memory
         self._salt = derive_seed(seed, "ties")
         self._random: Random | None = None
-        self._scores: np.ndarray | None = None
+        self._scores = np.empty(0)
         self._scored_at = -1
 
     def forget(self) -> None:
@@ -31,9 +32,8 @@ class Predictor:
         memory = self.memory
         if not memory.explores_in_q:
             return memory.tables.q
-        if self._scores is None or self._scored_at != memory.count("real") + memory.count("states"):
-            self._scores = planned_values(memory)
-            self._scored_at = memory.count("real") + memory.count("states")
+        if self._scored_at != (now := memory.count("real") + memory.count("states")):
+            self._scores, self._scored_at = planned_values(memory), now
         return self._scores
 
     def _search(self, row: int, salt: int, blocked: np.ndarray) -> np.ndarray:
@@ -54,7 +54,7 @@ class Predictor:
     def choose(self, key: int, mask: Any, deterministic: bool) -> int:
         memory = self.memory
         row, salt = memory.find(key), self._salt ^ (key % _SALT_BITS)
-        blocked = memory.blocked(row) if mask is None else memory.blocked_by(mask)
+        blocked = memory.blocked(row) if mask is None else ~flags(mask)
         if not deterministic:
             self._random = self._random or Random(self._salt)
             salt = self._random.getrandbits(63)

@@ -2,15 +2,7 @@
 
 import numpy as np
 
-from dynaloop.core.compiled import (
-    below,
-    cheap_next,
-    copy_to_stack,
-    inlined,
-    random_bits,
-    unsigned,
-)
-from dynaloop.core.references import by_reference, by_value
+from dynaloop.core.compiled import below, cheap_next, copy_to_stack, inlined, random_bits, unsigned
 from dynaloop.tabular.backups import back_up, is_plain_grid
 from dynaloop.tabular.layout import at, by_action
 from dynaloop.tabular.model import sample_outcome
@@ -41,15 +33,10 @@ def plan_uniformly(shared: Tables, updates: int) -> None:
 
     Every branch runs the same code. In each, the compiler drops the tests that it has just passed.
     """
-    t = by_reference(Tables(copy_to_stack(shared.run), *by_value(shared)[1:]))
+    t = Tables(copy_to_stack(shared.run), *shared[1:])
     run = t.run[0]
-    if (
-        not is_plain_grid(t)
-        or len(t.trace)
-        or run.model == REPLAY
-        or run.branches
-        or run.optimistic
-    ):
+    unusual = len(t.trace) > 0 or run.model == REPLAY or run.branches or run.optimistic
+    if unusual or not is_plain_grid(t):
         _uniform_updates(t, updates)
     elif run.expected and not run.planning_kappa:
         _uniform_updates(t, updates)

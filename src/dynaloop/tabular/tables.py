@@ -15,6 +15,8 @@ COUNTS, LAST, REPLAY, GIVEN = range(4)
 UNIFORM, CYCLE, TRAJECTORY, SWEEPING = range(4)
 GREEDY, RTDP, ROLLOUTS, UCT, BELLMAN_UCT = range(5)
 
+Transition = tuple[int, int, float, int, bool]  # row, action, reward, next row, terminated
+
 
 def _record(**fields: str) -> np.dtype:
     return np.dtype(list(fields.items()), align=True)

@@ -14,15 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from dynaloop.core.kernel_cache import cached
+from dynaloop.core import compiled
 
 STATE_LIMIT = 1e6  # in standard deviations of the output: a diverging model stays finite
 
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc"}}
-kernel: Any = partial(cached, **_OPTIONS)
-# Without Numba's runtime, passing arrays between functions costs no atomic reference counts.
-_LEAN: dict[str, Any] = _OPTIONS | {"_nrt": False, "forceinline": True}
-lean_kernel: Any = partial(cached, **_LEAN)
+kernel: Any = partial(compiled.kernel, allocates=True, fastmath={"contract", "reassoc"})
+lean_kernel: Any = partial(kernel, allocates=False, **compiled.ALWAYS_INLINE)
 
 
 @lean_kernel

@@ -1,13 +1,11 @@
 """The controller's law, and its loop with a model, compiled. Callers check every size."""
 
-import inspect
-from collections.abc import Callable
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dynaloop.core.kernel_cache import cached, source_hash
+from dynaloop.core import compiled
 from dynaloop.models.sysid.kernels import read_plant, step_plant
 
 LARGEST_READING = 1e30
@@ -18,12 +16,7 @@ FILTERED, CHANGE, INTEGRAL, APPLIED, STARTED, READ = range(6)
 
 Law = tuple[np.ndarray, np.ndarray, np.ndarray]
 
-
-def kernel(function: Callable[..., None]) -> Any:
-    """Exact arithmetic, as in exported code, and no allocation."""
-    callees = source_hash([Path(inspect.getfile(step_plant.py_func)).read_bytes()])
-    options: dict[str, Any] = {"_nrt": False, "forceinline": True, "error_model": "numpy"}
-    return cached(function, callees, **options)
+kernel: Any = partial(compiled.kernel, **compiled.ALWAYS_INLINE)  # no fastmath, as in exports
 
 
 @kernel

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynaloop.core.compiled import inlined, kernel, larger, prefetch, signed
+from dynaloop.core.compiled import inlined, kernel, larger, signed
 from dynaloop.core.mdp import MDP
 
-ONE, AHEAD = np.uint64(1), np.uint64(48)
+ONE = np.uint64(1)
 
 
 class Rows(NamedTuple):
@@ -61,7 +61,6 @@ def prepare(mdp: MDP) -> tuple[Rows, Greedy]:
 def _backed_up(rows: Rows, row: np.uint64, gamma: float, values: np.ndarray) -> float:
     index, end, future = np.uint64(rows.firsts[row]), rows.ends[row], 0.0
     while index < end:
-        prefetch(values, rows.next_state[min(index + AHEAD, np.uint64(len(rows.next_state) - 1))])
         future += rows.chance[index] * values[rows.next_state[index]]
         index += ONE
     return rows.reward[row] + gamma * future
@@ -69,11 +68,8 @@ def _backed_up(rows: Rows, row: np.uint64, gamma: float, values: np.ndarray) -> 
 
 @inlined
 def _copy_row(pairs: Rows, pair: np.uint64, rows: Rows, state: np.uint64) -> None:
-    index, end, slot = (
-        np.uint64(pairs.firsts[pair]),
-        pairs.ends[pair],
-        np.uint64(rows.firsts[state]),
-    )
+    index, end = np.uint64(pairs.firsts[pair]), pairs.ends[pair]
+    slot = np.uint64(rows.firsts[state])
     rows.reward[state] = pairs.reward[pair] if index < end else 0.0
     while index < end:
         rows.next_state[slot], rows.chance[slot] = pairs.next_state[index], pairs.chance[index]

@@ -23,12 +23,6 @@ class Solution(NamedTuple):
     iterations: int
 
 
-def _check_gamma(gamma: float) -> float:
-    if not 0 <= gamma <= 1:
-        raise DynaloopError(f"gamma cannot be {gamma!r}. Give a discount from 0 to 1.")
-    return float(gamma)
-
-
 def solve(
     mdp: MDP, gamma: float, *, tolerance: float = 1e-9, horizon: int | None = None
 ) -> Solution:
@@ -41,10 +35,13 @@ def solve(
     With a `horizon`, the values are those of an episode cut after that many steps, and the policy
     is the one for its first step.
     """
-    return _solve(checked_mdp(mdp), _check_gamma(gamma), tolerance, horizon)
+    return _solve(checked_mdp(mdp), gamma, tolerance, horizon)
 
 
 def _solve(mdp: MDP, gamma: float, tolerance: float, horizon: int | None) -> Solution:
+    if not 0 <= gamma <= 1:
+        raise DynaloopError(f"gamma cannot be {gamma!r}. Give a discount from 0 to 1.")
+    gamma = float(gamma)
     pairs, greedy = bellman.prepare(mdp)
     values, spare = np.zeros(mdp.n_states), np.empty(mdp.n_states)
     if horizon is not None:
@@ -175,4 +172,4 @@ def policy_values(
         reward=mdp.reward[taken],
         terminated=mdp.terminated[taken],
     )
-    return _solve(followed, _check_gamma(gamma), tolerance, horizon).values
+    return _solve(followed, gamma, tolerance, horizon).values

@@ -1,18 +1,47 @@
-"""Numba's disk cache, made safe for edits, several processes, damaged files and a full disk."""
+"""What Numba's public API does not offer. Only `compiled` imports this, on versions it knows."""
 
 import pickle
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numba
 from filelock import FileLock
+from numba.core import cgutils, config
 from numba.core.caching import FunctionCache
 from numba.core.serialize import dumps
+from numba.extending import intrinsic
 
 from dynaloop.core import progress
+
+# Without Numba's runtime, passing arrays between functions costs no atomic reference counts.
+NO_ALLOCATION: dict[str, Any] = {"_nrt": False}
+ALWAYS_INLINE: dict[str, Any] = {"forceinline": True}
+
+
+def undispatched(kernel: Any, *like: Any) -> Any:
+    """A kernel's machine code for arguments `like` these, without a search on each call."""
+    return kernel.compile(tuple(map(numba.typeof, like)))
+
+
+@intrinsic
+def _copy_to_stack(typing_context: Any, array: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        copy = context.make_array(array)(context, builder, arguments[0])
+        slot = cgutils.alloca_once(builder, context.get_data_type(array.dtype))
+        slot.align = 8
+        one = context.get_constant(numba.intp, 1)
+        cgutils.raw_memcpy(builder, slot, copy.data, one, array.dtype.size)
+        copy.data = slot
+        return copy._getvalue()
+
+    return array(array), generate
+
+
+copy_to_stack: Any = _copy_to_stack
+"""A private copy of a one-record array, whose fields the compiler can then keep in registers."""
 
 
 class _CheckedFiles:
@@ -45,7 +74,7 @@ class _Cache(FunctionCache):
         self._cache_file: Any = _CheckedFiles(self._cache_file)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        # Numba first imports its whole library, a third of a second that only allocation needs.
+        # Numba first imports its whole library, a fifth of a second that only allocation needs.
         load = super().load_overload if self._allocates else self._load_overload
         if (compiled := load(signature, context)) is None:
             context.refresh()
@@ -58,18 +87,10 @@ class _Cache(FunctionCache):
             super().save_overload(signature, compiled)
 
 
-def source_hash(sources: Iterable[bytes]) -> str:
-    return f"{zlib.crc32(b''.join(sources)):08x}"
-
-
-def cached(function: Callable[..., Any], callees: str = "", **options: Any) -> Any:
-    """Compile a function that releases the GIL. `callees` is the `source_hash` of what it calls."""
+def cache_on_disk(kernel: Any, source_hash: int, allocates: bool) -> None:
+    """Like `cache=True`, but safe for edits, several processes, damaged files and a full disk."""
     # Numba notices edits to a kernel's own file only. It names the cache after this attribute.
     # Nor does it notice that NUMBA_BOUNDSCHECK has changed.
-    checks = "_checked" if numba.config.BOUNDSCHECK else ""  # type: ignore[attr-defined]
-    function.__qualname__ += f"_{callees}{checks}"
-    dispatcher = numba.njit(nogil=True, **options)(function)
-    if not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
-        with suppress(RuntimeError):  # no folder can be written, so each process compiles
-            dispatcher._cache = _Cache(function, options.get("_nrt", True))
-    return dispatcher
+    kernel.py_func.__qualname__ += f"_{source_hash:08x}_{config.BOUNDSCHECK or 0}"  # type: ignore[attr-defined]
+    with suppress(RuntimeError):  # no folder can be written, so each process compiles
+        kernel._cache = _Cache(kernel.py_func, allocates)
