@@ -119,7 +119,6 @@ class ActionMasks:
             env is None or self._method is None or action_space == env.unwrapped.action_space
         )
         self.has_method = self._method is not None
-        self._always = self.in_observation or self.has_method
         self.given_joint = False
         self._readings: dict[tuple[Any, ...], Mask] = {}
 
@@ -127,16 +126,12 @@ class ActionMasks:
         """The mask after a reset or a step. After an episode's `last`, it may allow nothing."""
         mask = None
         if KEY in info and self._reads_info:
-            is_the_methods = (
-                self.layout.is_ambiguous
-                and self._method
-                and np.array_equal(info[KEY], self._method())
-            )
-            mask = self._read(info[KEY], joint=not is_the_methods)
+            method = self.layout.is_ambiguous and self._method  # which `info` may only repeat
+            mask = self._read(info[KEY], joint=not (method and np.array_equal(info[KEY], method())))
             self.given_joint = self.has_env_without_method
-        if self._always:
-            if self._method is not None:
-                mask = _both(mask, self._read(self._method(), joint=False))
+        if self._method is not None:
+            mask = _both(mask, self._read(self._method(), joint=False))
+        if self.in_observation:
             mask = _both(mask, self.held_by(observation))
         return _usable(mask, last)
 

@@ -123,22 +123,22 @@ def pack(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> bytes:
     return safetensors.numpy.save(arrays | {"crc32": total}, {"dynaloop": text})
 
 
-def _damaged(path: PathLike, cause: object) -> DynaloopError:
-    return DynaloopError(
+def _damaged(path: PathLike, cause: object) -> str:
+    return (
         f"{path} is damaged, or is not a dynaloop save ({cause}). "
         "Restore it from a copy, or train and save again."
     )
 
 
 @contextmanager
-def reading(path: PathLike) -> Iterator[None]:
-    """Reports a save whose parts do not belong together as damaged."""
+def reading(path: PathLike, message: str | None = None) -> Iterator[None]:
+    """Reports a file whose parts do not belong together with `message`, or as a damaged save."""
     try:
         yield
     except DynaloopError:
         raise
     except (AssertionError, AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
-        raise _damaged(path, error) from error
+        raise DynaloopError(message or _damaged(path, error)) from error
 
 
 def unpack(path: PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -153,8 +153,8 @@ def unpack(path: PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         intact = np.array_equal(arrays.pop("crc32"), [checksum(metadata["dynaloop"], arrays)])
         found = header["format"]
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
-        raise _damaged(path, error) from error
+        raise DynaloopError(_damaged(path, error)) from error
     if not intact:
-        raise _damaged(path, "its checksum does not match")
+        raise DynaloopError(_damaged(path, "its checksum does not match"))
     check_format(found, SAVE_FORMAT, path)
     return header, arrays

@@ -108,13 +108,12 @@ class OpenLoopPolicy:
     def __init__(self, space: gym.Space, action: Any, seed: int) -> None:
         self.space, self.action, self.seed = deepcopy(space), action, seed
         self.space.seed(seed)
-        self._codec: Codec | None = None
+        self._codec: Any = Codec(space, "action") if is_discrete(space) else None
 
     def __call__(self, observation: Any, action_masks: Mask | None = None) -> Any:
         if action_masks is None:
             return self.space.sample() if self.action is None else deepcopy(self.action)
-        codec = self._codec = self._codec or Codec(self.space, "action")
-        allowed = flags(action_masks)
+        codec, allowed = self._codec, flags(action_masks)
         if self.action is not None and allowed[codec.encode(self.action)]:
             return deepcopy(self.action)
         choices = np.flatnonzero(allowed)

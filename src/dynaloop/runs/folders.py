@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from dynaloop.agents.checkpoint import differences
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.formats import check_format
-from dynaloop.core.store import PARTIAL, PathLike, read_text, to_json, write_atomically
+from dynaloop.core.store import PARTIAL, PathLike, read_text, reading, to_json, write_atomically
 from dynaloop.runs.checkpoints import discard_checkpoints
 from dynaloop.runs.inputs.code import neighbours
 from dynaloop.runs.inputs.record import RECORD, Inputs
@@ -55,12 +55,10 @@ def locked(folder: Path) -> Iterator[None]:
 def _unfinished_run(folder: Path) -> dict[str, Any] | None:
     if not (path := folder / UNFINISHED).is_file():
         return None
-    try:
+    with reading(path, f"{path} is damaged. Move that folder, or delete it."):
         marker = json.loads(read_text(path, "note", 10 * MAX_RECIPE_BYTES))
         check_format(marker["format"], UNFINISHED_FORMAT, path)
         return dict(marker["run"])
-    except (json.JSONDecodeError, KeyError, TypeError) as error:
-        raise DynaloopError(f"{path} is damaged. Move that folder, or delete it.") from error
 
 
 def _holds_work(folder: Path) -> bool:

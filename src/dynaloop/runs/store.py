@@ -1,6 +1,5 @@
 """Run folders: everything needed to read a result again, and to reproduce it."""
 
-import json
 import platform
 import sys
 from collections.abc import Mapping
@@ -11,7 +10,7 @@ import tomli_w
 
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.formats import check_format
-from dynaloop.core.store import from_json, read_text, tagged, to_json, write_atomically
+from dynaloop.core.store import from_json, read_text, reading, tagged, to_json, write_atomically
 from dynaloop.runs.recipe import RECIPE_FORMAT
 from dynaloop.runs.result import Result
 from dynaloop.runs.run import RESULT_FORMAT, library_version
@@ -60,12 +59,10 @@ def stored_file(folder: Path, name: str) -> Path:
 
 def read_run(folder: Path) -> Result:
     """The summary and details that a run folder holds."""
-    try:
+    with reading(folder, f"The result in {folder} is damaged. Run its recipe again."):
         summary, details = (
             from_json(read_text(stored_file(folder, name), "result", MAX_RESULT_BYTES))
             for name in (FINISHED, "details.json")
         )
         check_format(summary["format"], RESULT_FORMAT, folder)
-    except (json.JSONDecodeError, KeyError, TypeError) as error:
-        raise DynaloopError(f"The result in {folder} is damaged. Run its recipe again.") from error
     return Result(summary, details)

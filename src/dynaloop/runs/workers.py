@@ -45,10 +45,10 @@ class TimedOut(Crashed):
     """A job took too long, so its process was ended."""
 
 
-def caught(work: Callable[..., Output], *arguments: Any) -> Output | Failure:
+def caught(work: Callable[..., Output], *arguments: Any, **options: Any) -> Output | Failure:
     """What `work` returns, or its error in a form that can be sent to another process."""
     try:
-        return work(*arguments)
+        return work(*arguments, **options)
     except Failure as failure:
         return failure
     except (Exception, SystemExit) as error:
@@ -79,10 +79,10 @@ class Worker:
             start_new_session=True,  # Ctrl-C reaches the parent alone, which then closes us
         )
 
-    def call(self, work: Callable[[Job], Output], job: Job, seconds: float | None = None) -> Output:
-        """`work(job)` in the process. `work` must be importable. Its error is a `Failure`."""
+    def call(self, work: Callable[..., Output], *job: Any, seconds: float | None = None) -> Output:
+        """`work(*job)` in the process. `work` must be importable. Its error is a `Failure`."""
         if seconds is None:
-            return self._call(work, job)
+            return self._call(work, *job)
         self._call(callable, work)  # starting and importing do not count
         late = Event()
 
@@ -92,7 +92,7 @@ class Worker:
 
         (timer := Timer(seconds, stop)).start()
         try:
-            return self._call(work, job)
+            return self._call(work, *job)
         except Crashed as crash:
             if late.is_set():
                 raise TimedOut(
@@ -104,13 +104,13 @@ class Worker:
             timer.cancel()
             timer.join()
 
-    def _call(self, work: Callable[[Job], Output], job: Job) -> Output:
+    def _call(self, work: Callable[..., Output], *job: Any) -> Output:
         with self._restarting:
             if self._process.poll() is not None and not self._closed:
                 self._end()
                 self._start()
         try:
-            pickle.dump(pickle.dumps((work, job)), self._process.stdin)
+            pickle.dump(pickle.dumps((work, *job)), self._process.stdin)
             self._process.stdin.flush()
             output = pickle.load(self._process.stdout)
         except (EOFError, OSError, ValueError, pickle.UnpicklingError) as error:
@@ -154,7 +154,7 @@ def in_processes(
     def run(job: Job) -> tuple[Job, Output | Failure]:
         worker = idle.get()
         try:
-            return job, caught(worker.call, work, job, seconds)
+            return job, caught(worker.call, work, job, seconds=seconds)
         finally:
             idle.put(worker)
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -125,26 +125,19 @@ def _seeds_used(recipe: Settings) -> int:
     return getattr(recipe, "tasks", 1)
 
 
-def _observation_space(job: tuple[list[Any], bytes | None]) -> Any:
-    world, definitions = job
-    if definitions is not None:
-        adopt_definitions(definitions)
-    with make_env(*world) as env:
+def _observation_space(name: str, arguments: dict[str, Any]) -> Any:
+    with make_env(name, arguments) as env:
         return world_observation_space(env)
 
 
 class _Planner:
     """Makes each environment and reads each file once, however many points share it."""
 
-    def __init__(self, seconds: float | None) -> None:
-        self._seconds, self._worker = seconds, Worker() if seconds else None
+    def __init__(self, worker: Worker | None, seconds: float | None) -> None:
+        self._worker, self._seconds = worker, seconds
         self._last_space: dict[str, Any] = {}
         self.space: Callable[[str, Sources], Any] = cache(self._space)
         self._sources = cache(lambda described: Sources(json.loads(described)))
-
-    def close(self) -> None:
-        if self._worker:
-            self._worker.close()
 
     def sources(self, recipe: Mapping[str, Any]) -> Sources:
         keys = [key for key in (*CODE_KEYS, *PATH_SETTINGS) if key in recipe]
@@ -154,11 +147,13 @@ class _Planner:
         name, _ = world = json.loads(described)
         if self._worker is None:
             with sources.inputs.in_use():
-                return _observation_space((world, None))
+                return _observation_space(*world)
         # Making it may hang too. Its cells then say so, and the others go on.
         with suppress(Crashed):
-            job = world, sources.definitions
-            self._last_space[name] = self._worker.call(_observation_space, job, self._seconds)
+            self._worker.call(adopt_definitions, sources.definitions, seconds=self._seconds)
+            self._last_space[name] = self._worker.call(
+                _observation_space, *world, seconds=self._seconds
+            )
         return self._last_space.get(name)
 
     def variants(self, values: dict[str, Any], point: dict[str, Any]) -> Iterator[Variant]:
@@ -195,7 +190,8 @@ def _merged(same: Sequence[Variant], grid: Grid) -> Variant:
 def variants_of(grid: Grid) -> list[Variant]:
     """Every distinct run of the grid, each checked as far as it can be without running."""
     found = dict[str, list[Variant]]()
-    with closing(_Planner(grid.cell_timeout)) as planner:
+    with closing(Worker()) if grid.cell_timeout else nullcontext() as worker:
+        planner = _Planner(worker, grid.cell_timeout)
         for point in grid.points():
             try:
                 for variant in planner.variants(_values_at(grid, point), point):

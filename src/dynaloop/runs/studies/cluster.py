@@ -52,14 +52,13 @@ class _Payload(NamedTuple):
     roots: list[str]
 
 
-def _run_in_copy(job: tuple[dict[str, Any], str, Path, _Payload]) -> dict[str, bytes]:
-    recipe, client_folder, root, payload = job
+def _run_in_copy(recipe: Any, client_folder: str, root: Path, sent: _Payload) -> dict[str, bytes]:
     mirror = Mirror(root, client_folder)
     (here := mirrored(client_folder, root)).mkdir(parents=True, exist_ok=True)
     os.chdir(here)
-    sys.path[:] = dict.fromkeys([*(str(mirrored(each, root)) for each in payload.roots), *sys.path])
+    sys.path[:] = dict.fromkeys([*(str(mirrored(each, root)) for each in sent.roots), *sys.path])
     invalidate_caches()
-    adopt_definitions(payload.definitions)
+    adopt_definitions(sent.definitions)
     recipe = mirror.relocated(recipe)
     with TemporaryDirectory(dir=root) as scratch:
         with Inputs(recipe).recorded(Path(scratch)) as watch:
@@ -84,7 +83,7 @@ def _on_worker(described: str, payload: _Payload) -> dict[str, bytes] | Failure:
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(content)
     job = recipe, client_folder, root, payload._replace(contents={})
-    return caught(workspace.worker.call, _run_in_copy, job, seconds)
+    return caught(workspace.worker.call, _run_in_copy, *job, seconds=seconds)
 
 
 def _leave(token: str) -> None:

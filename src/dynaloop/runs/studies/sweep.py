@@ -17,7 +17,7 @@ from dynaloop.core.errors import DynaloopError
 from dynaloop.core.formats import check_format
 from dynaloop.core.protocols import Progress, no_progress
 from dynaloop.core.settings import whole_number
-from dynaloop.core.store import PARTIAL, read_text, to_json, write_atomically
+from dynaloop.core.store import PARTIAL, read_text, reading, to_json, write_atomically
 from dynaloop.runs.folders import locked
 from dynaloop.runs.parallel import usable_cores
 from dynaloop.runs.recipe import RECIPE_FORMAT
@@ -68,10 +68,8 @@ class Found(NamedTuple):
 def is_sweep(folder: Path) -> bool:
     if not (mark := folder / MARK).is_file():
         return False
-    try:
+    with reading(mark, f"{mark} is damaged, or is not dynaloop's. Check the path."):
         check_format(json.loads(read_text(mark, "file", 1000))["format"], SWEEP_FORMAT, mark)
-    except (json.JSONDecodeError, KeyError, TypeError) as error:
-        raise DynaloopError(f"{mark} is damaged, or is not dynaloop's. Check the path.") from error
     return True
 
 

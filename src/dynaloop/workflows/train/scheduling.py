@@ -94,7 +94,7 @@ def _share_with_workers(
             return
         with closing(Worker()) as worker:
             started.append(worker)
-            if no_more.is_set() or caught(worker.call, _prepare, setup):
+            if no_more.is_set() or caught(worker.call, _prepare, *setup):
                 return  # as when this process has the rig open, and the others then do its share
             for job in waiting:
                 training.runs[job], failure = worker.call(_run_in_worker, job)
@@ -126,12 +126,13 @@ _training: Training  # in a worker
 _for_life = ExitStack()
 
 
-def _prepare(setup: tuple[TrainSettings, Path | None, bytes, Watch | None]) -> None:
+def _prepare(
+    recipe: TrainSettings, folder: Path | None, packed: bytes, watch: Watch | None
+) -> None:
     global _training
-    recipe, folder, definitions, watch = setup
     if watch is not None:
         _for_life.enter_context(listening(watch))
-    adopt_definitions(definitions)
+    adopt_definitions(packed)
     _training = Training(recipe, folder)
 
 
