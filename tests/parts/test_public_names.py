@@ -30,5 +30,5 @@ def test_mypy_sees_the_type_of_every_public_name(tmp_path):
     command = [sys.executable, "-m", "mypy", "--follow-imports=silent", file]
     said = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
     types = re.findall(r'Revealed type is "(.*)"', said.stdout)
-    assert len(types) == len(shown) and "error" not in said.stdout, said.stdout
+    assert len(types) == len(shown) and not said.returncode, said.stdout
     assert [name for name, seen in zip(shown, types, strict=True) if seen.endswith("Any")] == []
