@@ -104,7 +104,7 @@ class LearnedModel(BaseModel):
         scales = self._scales
         following = (next_observation - scales.centre) / scales.spread
         reward, ends = self._call(_outcomes, observation, action, following).mean(axis=0).T
-        return (scales.reward_centre + scales.reward_spread * reward, ends, np.zeros(len(ends)))
+        return scales.reward_centre + scales.reward_spread * reward, ends, np.zeros(len(ends))
 
     def predict(self, observation: Any, action: Any) -> Prediction:
         """What the model expects one action to bring."""

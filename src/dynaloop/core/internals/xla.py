@@ -13,13 +13,8 @@ enable_x64: Any = (jax if VERSION >= (0, 8) else jax.experimental).enable_x64
 
 
 def quick_compile_options() -> dict[str, Any]:
-    """On a CPU these more than halve the time to compile a round, which runs nearly as fast."""
-    options = {
-        "xla_backend_optimization_level": 1,
-        "xla_disable_hlo_passes": "tree_reduction_rewriter",
-        "xla_cpu_experimental_ynn_fusion_type": "",
-        "xla_cpu_use_fusion_emitters": False,
-    }
+    """On a CPU the pair saves over a third of a first run, and rounds run nearly as fast."""
+    options = {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters": False}
     return options if VERSION == (0, 10) else {}
 
 
@@ -30,11 +25,8 @@ def one_thread_cpu() -> Any:
     Matrix products round differently on each number of threads, and no compiler option stops that,
     so a seed's run would depend on the machine's cores.
     """
-    if (
-        jax.default_backend() != "cpu"
-        or "PJRT_NPROC" in os.environ
-        or not (0, 6) <= VERSION <= (0, 10)
-    ):
+    tried = (0, 6) <= VERSION <= (0, 10)
+    if not tried or jax.default_backend() != "cpu" or "PJRT_NPROC" in os.environ:
         return None
     os.putenv("PJRT_NPROC", "1")  # read as a client is made, which the user's by now has been
     try:
