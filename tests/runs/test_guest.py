@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import dynaloop as dl
+
 ENV = """
 import gymnasium as gym
 
@@ -118,3 +120,25 @@ def test_nothing_lasts_and_an_environment_still_finds_its_neighbours():
         Path(name).write_text(text)
     done = subprocess.run([sys.executable, "elsewhere/program.py"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_environments_in_two_folders_each_get_their_own_neighbours(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code = (
+        "import gymnasium as gym, twin_pay\n"
+        "def pay(reward):\n"
+        "    from twin_parts.bonus import BONUS\n"
+        "    return twin_pay.PAY + BONUS\n"
+        "def make(): return gym.wrappers.TransformReward(gym.make('FrozenLake-v1'), pay)\n"
+    )
+    for version in (1, 2):
+        (folder := tmp_path / f"v{version}" / "twin_parts").mkdir(parents=True)
+        (folder / "bonus.py").write_text(f"BONUS = {10 * version}")
+        (folder.parent / "twin_pay.py").write_text(f"PAY = {version}")
+        (folder.parent / "world.py").write_text(code)
+    names = [f"v{version}/world.py:make" for version in (1, 2)]
+    settings = {"steps": 20, "episodes": 2, "max_episode_steps": 1}
+    runs = [dl.train(name, **settings)["agents"]["dyna"] for name in (*names, names[0])]
+    assert [run["measured_return"]["mean"] for run in runs] == [11, 22, 11]
+    rows = dl.sweep(names[0], {"env": names}, seeds=2, workers=1, **settings)["rows"]
+    assert [row["measured_return"] for row in rows] == [11, 11, 22, 22]

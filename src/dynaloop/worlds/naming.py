@@ -47,7 +47,9 @@ def restoring_sys_path() -> Iterator[None]:
 
 def _add_to_path(folder: str, place: int) -> None:
     with _path_lock:
-        if folder not in sys.path or (place == 0 and folder not in _added_to_path):
+        if place == 0 and folder in _added_to_path and folder in sys.path[1:]:
+            sys.path.insert(0, sys.path.pop(sys.path.index(folder)))
+        elif folder not in sys.path or (place == 0 and folder not in _added_to_path):
             sys.path.insert(place, folder)
             _added_to_path.append(folder)
 
@@ -56,7 +58,20 @@ def is_maze_file(name: str) -> bool:
     return Path(name).suffix.lower() in (".txt", ".csv", ".tsv", ".maze")
 
 
+def _forget_namesakes(folder: Path) -> None:
+    """Another environment's neighbour must not stand in for one of the same name in this folder."""
+    others = {file.parent for file in _files} - {folder}
+    names = {path.stem for path in (*folder.glob("*.py"), *folder.glob("*/"))} if others else ()
+    for name in names:
+        module = sys.modules.get(name)
+        origin = [*getattr(module, "__path__", ()), getattr(module, "__file__", None) or ""][0]
+        if Path(origin).parent in others:
+            for each in [each for each in list(sys.modules) if each.partition(".")[0] == name]:
+                del sys.modules[each]
+
+
 def _import_file(path: Path) -> ModuleType:
+    _forget_namesakes(path.parent)
     _add_to_path(str(path.parent), 0)  # as `python file.py` does, so its neighbours import
     if path not in _files:  # several seeds must not run the user's file several times
         spec = importlib.util.spec_from_file_location(f"_user_{path.stem}", path)
