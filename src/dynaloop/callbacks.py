@@ -204,7 +204,7 @@ class StopTrainingOnRewardThreshold(_AfterEvaluation):
 
     def _on_step(self) -> bool:
         best = self.parent.best_mean_reward
-        return self._stop_if(best >= self.reward_threshold, f"the measured return is {best:.4g}")
+        return self._stop_if(best >= self.reward_threshold, f"the mean return is {best:.4g}")
 
 
 class StopTrainingOnNoModelImprovement(_AfterEvaluation):

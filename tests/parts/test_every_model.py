@@ -116,3 +116,9 @@ def test_wrong_sizes_are_refused(case):
     ):
         with pytest.raises(dl.DynaloopError, match="Give"):
             call()
+
+
+def test_as_env_refuses_what_another_model_takes(rehearsal, neural):
+    for model in (rehearsal.model, neural.model):
+        with pytest.raises(dl.DynaloopError):
+            model.as_env(OVEN_GOAL)

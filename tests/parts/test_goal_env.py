@@ -4,8 +4,10 @@ import runpy
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pytest
 from plants import OVEN_GOAL, Oven
+from scipy.signal import lfilter
 
 import dynaloop as dl
 
@@ -75,10 +77,39 @@ def test_delays_and_disturbances_are_simulated_and_scheduled(room):
         assert -dl.evaluate(policy, env, 3).mean == pytest.approx(cost, rel=0.03)
 
 
+def test_a_simulation_starts_at_rest_under_its_own_weather(room):
+    held = room[1].model.simulate({"heat": [2] * 40, "weather": 0.5}, start={"air": 4.5})
+    assert held == pytest.approx(4.5, abs=0.05)
+
+
+def test_a_log_is_simulated_by_its_names_and_only_at_the_models_step():
+    power = np.repeat([5, 9, 1, 7, 3, 8], 40)
+    level = lfilter([0, 0.1], [1, -0.9], power) + np.random.default_rng(0).normal(0, 0.01, (2, 240))
+    log = pd.DataFrame({"time": np.arange(240) / 2, "b": 50 - level[1], "a": level[0], "u": power})
+    model = dl.fit(log, inputs="u", outputs=["a", "b"], sample_time=1).model
+    simulated = model.simulate(log[::2], start=log.iloc[0])
+    assert simulated == pytest.approx(log[["a", "b"]][::2].to_numpy(), abs=0.1)
+    with pytest.raises(dl.DynaloopError, match=r"0\.5 s apart, but the model steps every 1 s"):
+        model.simulate(log)
+
+
+def test_the_averages_of_the_inputs_follow_the_documented_rule(fitted):
+    env = fitted.model.as_env(OVEN_GOAL)
+    before, after = env.reset(seed=0)[0][3:], env.step([70])[0][3:]
+    seconds = env.metadata["response_time"] * np.array([1 / 16, 1 / 4, 1])
+    assert after == pytest.approx(70 + (before - 70) * np.exp(-fitted.model.dt / seconds))
+
+
 def test_mistakes_are_named(room, fitted, improved):
     short = fitted.model.as_env(OVEN_GOAL, gym.wrappers.TimeLimit(Oven(), 50))
     for call, cause in (
-        (lambda: room[1].model.simulate({"heat": [1, 2]}), "lack 'weather'"),
+        (lambda: room[1].model.simulate({"heat": [1, 2]}), "no 'weather'"),
+        (lambda: room[1].model.simulate({"heat": [1, 2], "weather": [1] * 3}), "differ in length"),
+        (lambda: room[1].model.simulate([[1, 2], [1]]), "not an array of numbers"),
+        (lambda: room[1].model.rollout_errors(room[0]), "Give a dynaloop.Transitions"),
+        (lambda: dl.evaluate(improved.controller, room[1].model.as_env(room[1].goal)), "is for"),
+        (lambda: improved.controller.predict({"temperature": 20}), "Give 2 numbers"),
+        (lambda: (short.reset(), short.step({"power": 1})), "not an array of numbers"),
         (lambda: room[1].model.as_env(room[1].goal, Oven()).reset(), "must give air, weather"),
         (lambda: dl.evaluate(improved.controller, short), "after 50 steps"),
         (lambda: fitted.model.as_env(OVEN_GOAL, Oven), "Give a Gymnasium environment"),

@@ -171,7 +171,7 @@ def test_a_model_that_the_world_has_left_is_named_first():
     env = Paying(lambda world, action: action * (1 if world.age <= 200 else -1), length=10)
     found = dl.evaluate(dl.Dyna(env, seed=0).learn(200), env, 20)
     assert (found.imagined, found.mean, found.outside_data) == (10, -10, 0)
-    assert str(found).startswith("The model imagines a return of 10 where -10 was measured")
+    assert str(found).startswith("The model imagines a return of 10 where the environment gave -10")
 
 
 @pytest.mark.parametrize("gain", [1, -1])

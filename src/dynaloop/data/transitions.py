@@ -26,7 +26,10 @@ def finite_array(name: str, values: ArrayLike, *axes: str) -> np.ndarray:
 
 def observation_rows(observation: ArrayLike, size: int, or_more: bool = False) -> np.ndarray:
     """One flat observation or a batch of them, as a matrix."""
-    rows = np.atleast_2d(np.asarray(observation, float))
+    try:
+        rows = np.atleast_2d(np.asarray(observation, float))
+    except (TypeError, ValueError):
+        rows = np.empty((1, 0))
     if rows.ndim > 2 or rows.shape[1] < size or (rows.shape[1] > size and not or_more):
         raise DynaloopError(
             f"Cannot act on {observation!r:.80}. Give {size} numbers, or rows of them."

@@ -48,8 +48,8 @@ class Diagnostics:
             gap = max(measured.low - imagined, imagined - measured.high)
             if gap > FAR_APART * max(abs(imagined), abs(measured.mean)):
                 cautions.append(
-                    f"The model imagines a return of {imagined:.4g} where {measured.mean:.4g} was "
-                    "measured, so its plans cannot be trusted. Give it more real steps, and check "
-                    "that the observation holds all of the world's state."
+                    f"The model imagines a return of {imagined:.4g} where the environment gave "
+                    f"{measured.mean:.4g}, so its plans cannot be trusted. Give it more real "
+                    "steps, and check that the observation holds all of the world's state."
                 )
         return {"imagined": imagined, "outside_data": outside, "cautions": cautions}

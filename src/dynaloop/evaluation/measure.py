@@ -64,7 +64,18 @@ def default_episode_steps(env: gym.Env) -> int:
     return time_limit(env) or min(max(1000, states), 100_000)
 
 
+def is_model(env: gym.Env) -> bool:
+    """Whether all that happens in this environment is imagined."""
+    return bool(env.unwrapped.metadata.get("imagined"))
+
+
 def require_same_spaces(policy: Any, env: gym.Env) -> None:
+    wanted, given = getattr(policy, "goal_signals", None), env.metadata.get("goal_signals")
+    if wanted and given and wanted != given:
+        raise DynaloopError(
+            f"The controller is for {wanted}, but this environment has {given}. "
+            "Improve again, with this model and goal."
+        )
     for role in ("observation_space", "action_space"):
         if not isinstance(own := getattr(policy, role, None), gym.Space):
             continue
@@ -161,7 +172,7 @@ class Evaluator:
             lengths=lengths,
             cut_episodes=int(np.sum(terminated + truncated == 0)),
             max_episode_steps=self.limit,
-            in_model=bool(self.env.unwrapped.metadata.get("imagined")),
+            in_model=is_model(self.env),
             **found,
         )
 

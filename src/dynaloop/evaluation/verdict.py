@@ -5,6 +5,10 @@ from typing import Literal
 from dynaloop.evaluation.intervals import Estimate
 
 Verdict = Literal["better", "worse", "cannot tell", "not yet tried"]
+NOTHING_MEASURED = (
+    "The environment is a model's, so its steps and returns are imagined and decide no verdict. "
+    "Measure the policy in the real one, with dynaloop.evaluate."
+)
 
 
 def verdict(gain: Estimate | None, even: float = 0) -> Verdict:

@@ -12,7 +12,7 @@ from dynaloop.core.protocols import Array
 from dynaloop.data.transitions import Transitions
 from dynaloop.models.base import BaseModel
 from dynaloop.models.cost import Cost, CostObjective
-from dynaloop.models.env import ModelEnv
+from dynaloop.models.env import ModelEnv, time_limited
 
 RANK_TOLERANCE = 1e-10
 
@@ -86,10 +86,12 @@ class AffineModel(BaseModel):
 
     def as_env(self, cost: Cost, max_episode_steps: int | None = None) -> gym.Env:
         """The reward is minus the cost. Actions, starts and lengths are like those of the data."""
+        if not callable(cost):
+            raise DynaloopError(f"cost is {cost!r:.80}. Give a function of states and actions.")
         applied, longest = self.data.actions, int(np.bincount(self.data.episodes).max())
         actions = gym.spaces.Box(applied.min(axis=0), applied.max(axis=0), dtype=np.float64)
         env = ModelEnv(self, CostObjective(cost), self.starts, actions)
-        return gym.wrappers.TimeLimit(env, max_episode_steps or longest)
+        return time_limited(env, max_episode_steps, longest)
 
 
 def _rank_deficient(null_direction: np.ndarray, names: Sequence[str]) -> UndeterminedError:

@@ -89,19 +89,25 @@ class BaseModel(ABC):
             actions: A row for each step, or a number where an action is one number.
             start: The first observation. By default, that of the data.
         """
-        planned = np.asarray(actions)
-        planned = planned[:, None] if planned.ndim == 1 else planned
-        planned = finite_array("actions", planned, "steps", str(self.sizes[1]))
+        planned = self._planned(actions)
         first = self.starts[0] if start is None else np.ravel(np.asarray(start))
         starts = finite_array("start", first, str(self.sizes[0]))[None]
         self._require_sizes(starts, planned)
         path = rollout(self, following_plan(planned[:, None]), starts, len(planned)).states
         return np.vstack([starts, path[:-1, 0]])
 
+    def _planned(self, actions: ArrayLike) -> np.ndarray:
+        rows = np.asarray(actions, object)  # so that ragged rows reach the check
+        rows = rows[:, None] if rows.ndim == 1 else rows
+        return finite_array("actions", rows, "steps", str(self.sizes[1]))
+
     def rollout_errors(self, held_out: Transitions) -> list[RolloutError]:
         """Replay the actions of episodes that the model never learned from, and compare."""
         if not isinstance(held_out, Transitions):
-            raise DynaloopError(f"Cannot use {held_out!r:.80}. Give a dynaloop.Transitions.")
+            raise DynaloopError(
+                f"Cannot use a {type(held_out).__name__}. Give a dynaloop.Transitions(observations"
+                "[:-1], actions[:-1], observations[1:]), from rows laid out as in simulate()."
+            )
         self._require_sizes(held_out.states, held_out.actions)
         return root_mean_errors(*squared_errors(self, held_out, longest_rollout(held_out)))
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.protocols import Model, Objective
+from dynaloop.core.settings import whole_number
 from dynaloop.data.transitions import finite_array
 from dynaloop.models.base import BaseModel
 from dynaloop.models.spaces import Observations
@@ -16,6 +17,11 @@ from dynaloop.models.spaces import Observations
 def no_objective(observation: Any, action: Any, next_observation: Any, time: Any) -> Any:
     """The `Objective` of a bare plant, whose goal is added from outside."""
     return np.zeros((3, len(observation)))
+
+
+def time_limited(env: gym.Env, max_episode_steps: int | None, usual: int) -> gym.Env:
+    steps = usual if max_episode_steps is None else max_episode_steps
+    return gym.wrappers.TimeLimit(env, whole_number("max_episode_steps", steps, least=1))
 
 
 class ModelEnv(gym.Env):

@@ -14,7 +14,7 @@ from dynaloop.core.protocols import Array
 from dynaloop.models.base import BaseModel
 from dynaloop.models.ensemble.dynamics import DynamicsModel
 from dynaloop.models.ensemble.state import EnsembleConfig, EnsembleParams, Normaliser
-from dynaloop.models.env import ModelEnv
+from dynaloop.models.env import ModelEnv, time_limited
 from dynaloop.neural.compilation import compiled_context, single_precision
 from dynaloop.neural.learner import Learner
 
@@ -117,6 +117,7 @@ class LearnedModel(BaseModel):
     def as_env(self, max_episode_steps: int | None = None) -> gym.Env:
         """Episodes begin where real ones did, and by default are as long."""
         learner = self._learner
-        limit = max_episode_steps or learner.episode_limit or learner.experience.longest_episode()
+        usual = learner.episode_limit or learner.experience.longest_episode()
         spaces = learner.actions.space, learner.observations.space
-        return gym.wrappers.TimeLimit(ModelEnv(self, self.objective, self.starts, *spaces), limit)
+        env = ModelEnv(self, self.objective, self.starts, *spaces)
+        return time_limited(env, max_episode_steps, usual)

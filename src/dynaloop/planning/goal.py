@@ -144,6 +144,11 @@ class Goal(Settings):
         """How many outputs, disturbances and set points there are."""
         return len(self.outputs) + len(self.disturbances) + len(self.tracked)
 
+    def signals(self, dt: float) -> str:
+        """What its controller reads and sets, in order, and how often."""
+        read = [*self.outputs, *self.disturbances, *(f"set point of {n}" for n in self.tracked)]
+        return f"[{', '.join(read)}] to [{', '.join(self.inputs)}] every {dt:g} s"
+
     def beyond_limits(self, readings: np.ndarray) -> np.ndarray:
         low, high = np.array([wish.limits for wish in self.outputs.values()]).T
         outputs = readings[..., : len(low)]

@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from dynaloop.core.errors import DynaloopError
+from dynaloop.data.transitions import finite_array
 from dynaloop.planning.goal import Goal
 
 # The plant's delays and hidden lags show in its recent inputs, averaged over these shares of its
@@ -53,7 +54,7 @@ class Scheduled(gym.Wrapper):
 
 
 class GoalEnv(gym.Wrapper):
-    """One episode is one trial of the goal. docs/controllers.md lists what is observed.
+    """One episode is one trial of the goal. docs/models.md lists what is observed.
 
     Args:
         plant: Takes the inputs every `dt` seconds, and observes the outputs and disturbances.
@@ -70,6 +71,9 @@ class GoalEnv(gym.Wrapper):
         self._low, self._high = goal.input_limits
         self._max_move = dt * np.array([each.rate_limit or np.inf for each in goal.inputs.values()])
         self._forgetting = np.vstack([1, 1 - np.exp(-dt / (MEMORIES * response_time))])
+        self.metadata = dict(
+            plant.metadata, goal_signals=goal.signals(dt), response_time=response_time
+        )
         size = goal.observed + len(self._forgetting) * len(initial)
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (size,), np.float64)
         self.action_space = gym.spaces.Box(self._low, self._high, dtype=np.float64)
@@ -93,8 +97,9 @@ class GoalEnv(gym.Wrapper):
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if (time := self._time) is None:
             raise DynaloopError("No trial is under way. Call reset() first.")
-        before, last, wanted = self._seen, self._recent[0], np.ravel(action).astype(float)
-        if wanted.shape != last.shape or not np.isfinite(wanted).all():
+        before, last = self._seen, self._recent[0]
+        wanted = finite_array("action", np.ravel(action), str(len(last)))
+        if wanted.shape != last.shape:
             inputs = ", ".join(self._goal.inputs)
             raise DynaloopError(f"Cannot apply {action!r:.80}. Give a number for each of {inputs}.")
         moved = wanted.clip(last - self._max_move, last + self._max_move)

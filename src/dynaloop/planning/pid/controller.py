@@ -145,6 +145,10 @@ class ControllerPolicy:
     controller: Controller
     goal: Goal
 
+    @property
+    def goal_signals(self) -> str:
+        return self.goal.signals(self.controller.dt)
+
     def predict(
         self,
         observation: Any,

@@ -10,7 +10,7 @@ from dynaloop.core.errors import DynaloopError, unknown
 from dynaloop.core.protocols import Progress, no_progress
 from dynaloop.core.settings import whole_number
 from dynaloop.evaluation.scores import improvement, probability_of_improvement
-from dynaloop.evaluation.verdict import verdict
+from dynaloop.evaluation.verdict import NOTHING_MEASURED, verdict
 from dynaloop.runs.result import Result
 from dynaloop.runs.run import RESULT_FORMAT
 from dynaloop.runs.store import read_run
@@ -217,6 +217,10 @@ def run_comparison(
         ranking, found = _compare_sweep(folders[0], question, progress)
     else:
         ranking, found = _compare_runs(folders, question)
+    if ranking.in_model:
+        for judged in filter(None, [found, found["fresh"], *found["against_baseline"].values()]):
+            judged["verdict"] = verdict(None)
+        found["cautions"] = [NOTHING_MEASURED, *found.get("cautions", [])]
     asked = {key: getattr(question, key) for key in ("metric", "baseline", "steps", "fresh_seeds")}
     recipe = {"folders": list(map(str, folders))} | {
         k: v for k, v in asked.items() if v is not None

@@ -14,6 +14,7 @@ TRAINING_METRIC = {
     "length": "training_length",
     "cumulative_reward": "cumulative_reward",
 }
+FINAL_RETURNS = ("measured_return", "return_in_model")
 MAX_CURVES = 6
 
 
@@ -65,6 +66,9 @@ class Ranking:
         self.tasks = list(dict.fromkeys(sample.task for sample in samples))
         self.samples = self._on_every_task(samples)
         self.steps = {task: _shared_steps(self._on(task), most_steps) for task in self.tasks}
+        self.in_model = any("return_in_model" in sample.row for sample in samples)
+        if self.in_model:
+            metrics = {"return_in_model": 1, **metrics}
         if metric is not None and metric not in metrics:
             raise unknown("metric", metric, metrics)
         self.curve_metric = (
@@ -94,7 +98,7 @@ class Ranking:
 
     def _scored(self, samples: Sequence[Sample]) -> list[Sample]:
         """A recipe may measure only its first seeds."""
-        if self.metric == "measured_return":
+        if self.metric in FINAL_RETURNS:
             samples = [sample for sample in samples if sample.row[self.metric] is not None]
         return sorted(samples, key=lambda sample: sample.seed)
 
@@ -114,14 +118,14 @@ class Ranking:
         return [sample for by_task in self.samples.values() for sample in by_task[task]]
 
     def _choose(self, asked: str | None, usual: str, curve: str) -> str:
-        if (asked or usual) != "measured_return":
+        if (final := asked or usual) not in FINAL_RETURNS:
             return asked or usual
         lack = None
         for task, steps in self.steps.items():
             if any(sample.row["real_steps"] != steps[-1] for sample in self._on(task)):
                 lack = f"Not every policy was measured after the same {steps[-1]:,} real steps"
             elif not all(
-                any(sample.row[usual] is not None for sample in by_task[task])
+                any(sample.row.get(final) is not None for sample in by_task[task])
                 for by_task in self.samples.values()
             ):
                 lack = "Not every policy was measured"
@@ -130,7 +134,7 @@ class Ranking:
             raise DynaloopError(f"{lack}. {remedy}")
         if lack and curve == "return":
             self.notes.append(f"{lack}, so training is compared, exploration included. {remedy}")
-        return usual if asked or (curve == "return" and not lack) else self.curve_metric
+        return final if asked or (curve == "return" and not lack) else self.curve_metric
 
     def _read(self, samples: Sequence[Sample]) -> np.ndarray:
         steps = max(self.steps[samples[0].task], default=None)

@@ -37,10 +37,11 @@ def _pick(source: Json, *keys: str) -> dict[str, Any]:
 
 def seed_row(agent: Json, milestones: Json, index: int) -> dict[str, Any]:
     """One seed of a training run, at its last step."""
-    measured = (agent["measured_return"] or {}).get("per_seed", [])
+    final = "return_in_model" if "return_in_model" in agent else "measured_return"
+    returns = (agent[final] or {}).get("per_seed", [])
     last = {name: values[-1] for name, values in milestones.items()}
     return {
-        "measured_return": measured[index] if index < len(measured) else None,
+        final: returns[index] if index < len(returns) else None,
         **last,
         "real_steps": int(last["real_steps"]),
     }

@@ -9,7 +9,7 @@ from dynaloop.core.budget import Budget
 from dynaloop.evaluation.intervals import RISK, estimate, over_seeds
 from dynaloop.evaluation.measure import Evaluation
 from dynaloop.evaluation.trial import gain_over_best
-from dynaloop.evaluation.verdict import verdict
+from dynaloop.evaluation.verdict import NOTHING_MEASURED, verdict
 
 
 @dataclass
@@ -21,6 +21,7 @@ class SeedRun:
     budget: Budget = field(default_factory=Budget)
     bins: np.ndarray | None = None
     milestones: np.ndarray | None = None
+    in_model: bool = False
     cut_episodes: int = 0  # by resuming inside them
     glitches: list[int] = field(default_factory=list)
     settings: dict[str, Any] | None = None
@@ -102,6 +103,10 @@ def summarise(runs: list[SeedRun]) -> dict[str, Any]:
         **_measurements(runs),
         "cumulative_reward": asdict(estimate(totals)) | {"sd": totals.std()},
     }
+    if runs[0].in_model:
+        summary["return_in_model"] = summary["measured_return"]
+        summary |= {"measured_return": None, "verdict": verdict(None)}
+        summary["cautions"].insert(0, NOTHING_MEASURED)
     if any(run.glitches for run in runs):
         summary["glitches"] = [run.glitches for run in runs]
         summary["cautions"].append(_glitch_caution(runs))

@@ -33,11 +33,19 @@ def _rivals(agent: Json) -> dict[str, Json]:
     return {str(name): measured for name, measured in named.items() if measured}
 
 
+def _source(agents: Json) -> str:
+    return "imagined" if any("return_in_model" in each for each in agents.values()) else "measured"
+
+
+def _final_return(agent: Json) -> Json:
+    return agent.get("return_in_model") or agent["measured_return"]
+
+
 def _measured_section(agents: Json) -> Section:
-    rows, cut = [], ""
+    rows, cut, title = [], "", f"{_source(agents).capitalize()} return"
     for label, agent in agents.items():
         rivals = [(f"  {name}", measured) for name, measured in _rivals(agent).items()]
-        for name, measured in ((label, agent["measured_return"]), *rivals):
+        for name, measured in ((label, _final_return(agent)), *rivals):
             if measured:
                 episodes = f"{measured['episodes']:,}"
                 if measured["cut_episodes"]:
@@ -47,14 +55,12 @@ def _measured_section(agents: Json) -> Section:
                 length = f"{measured['mean_length']:.1f}"
                 rows.append([name, *estimate_cells(measured), episodes, length, verdict])
     if not rows:
-        return Section("Measured return", "No policy was evaluated.")
-    seeds = max(
-        len(a["measured_return"]["per_seed"]) for a in agents.values() if a["measured_return"]
-    )
+        return Section(title, "No policy was evaluated.")
+    seeds = max(len(each["per_seed"]) for each in map(_final_return, agents.values()) if each)
     over = f"{seeds} seeds" if seeds > 1 else "episodes of one seed (--seeds adds more)"
     return Section(
-        "Measured return",
-        "The greedy policy and its best rival, run in the world from the same starts. "
+        title,
+        "The greedy policy and its best rival, run from the same starts. "
         f"Intervals are over {over}.{cut}",
         Table(["", "return", "95% interval", "episodes", "length", "verdict"], rows),
     )
@@ -160,14 +166,14 @@ def _map_section(pictures: Json) -> Section:
 
 
 def _headline(recipe: Json, agents: Json) -> str:
-    sentences = []
+    sentences, source = [], _source(agents)
     for label, agent in agents.items():
         steps = f"{agent['budget']['real'] // agent['seeds']:,} real steps"
-        measured = agent["measured_return"]
+        measured = _final_return(agent)
         if measured and recipe["curve"] != "return":
             earned = estimate_text(agent["cumulative_reward"])
             sentences.append(
-                f"{label}: earned {earned} in {steps}. Its policy then measured "
+                f"{label}: earned {earned} in {steps}. Its policy then {source} "
                 f"{measured['mean']:.4g} in {measured['mean_length']:.1f} steps an episode."
             )
         elif measured:
@@ -175,7 +181,7 @@ def _headline(recipe: Json, agents: Json) -> str:
                 f", against {r['mean']:.4g} for {name}" for name, r in _rivals(agent).items()
             ]
             sentences.append(
-                f"{label}: measured return {estimate_text(measured)} after {steps}"
+                f"{label}: {source} return {estimate_text(measured)} after {steps}"
                 f"{''.join(against[:1])}."
             )
         else:
@@ -196,7 +202,8 @@ def page(summary: Json, details: Json) -> Page:
     for label, agent in details.items():
         if seen := agent.get("imagination"):
             suffix = f": {label}" * (len(details) > 1)
-            sections.append(returns_section(seen, suffix))
+            if _source(agents) == "measured":
+                sections.append(returns_section(seen, suffix))
             sections += rollout_error_sections(seen["rollout_errors"], suffix)
     budgets = {label: agent["budget"] for label, agent in agents.items()}
     sections.append(budget_section(budgets, "Summed over seeds." * (recipe["seeds"] > 1)))

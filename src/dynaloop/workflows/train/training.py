@@ -17,7 +17,7 @@ from dynaloop.core.protocols import NEVER, Progress
 from dynaloop.core.seeds import derive_seed
 from dynaloop.evaluation import curves
 from dynaloop.evaluation.exact import ExactEvaluator
-from dynaloop.evaluation.measure import MAX_EPISODES, Evaluator, require_same_spaces
+from dynaloop.evaluation.measure import MAX_EPISODES, Evaluator, is_model, require_same_spaces
 from dynaloop.evaluation.policies import open_loop_policies
 from dynaloop.evaluation.trial import run_trial
 from dynaloop.runs.baselines import Baseline, baseline_policy
@@ -145,7 +145,7 @@ class Training:
     def keep(self, run: SeedRun, agent: "AnyAgent") -> None:
         episodes = agent.episodes
         run.budget += agent.budget
-        run.glitches = agent.glitches
+        run.glitches, run.in_model = agent.glitches, is_model(self.first_env)
         run.bins = curves.binned(episodes, self.edges, bool(self.recipe.training_episodes))
         run.milestones = curves.milestones(episodes, agent.budget.real)
         if self._keeps(run) and agent.budget.real:
