@@ -89,6 +89,7 @@ def test_a_log_is_simulated_by_its_names_and_only_at_the_models_step():
     model = dl.fit(log, inputs="u", outputs=["a", "b"], sample_time=1).model
     simulated = model.simulate(log[::2], start=log.iloc[0])
     assert simulated == pytest.approx(log[["a", "b"]][::2].to_numpy(), abs=0.1)
+    assert (model.simulate(log["u"][::2], start=log[["a", "b"]].iloc[0]) == simulated).all()
     with pytest.raises(dl.DynaloopError, match=r"0\.5 s apart, but the model steps every 1 s"):
         model.simulate(log)
 

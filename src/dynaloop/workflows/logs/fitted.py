@@ -19,7 +19,9 @@ from dynaloop.workflows.logs.goals import read_goal
 
 
 def _is_named(values: Any) -> bool:
-    return hasattr(values, "keys") or hasattr(values, "columns")
+    """A Series is, if it is a row of a DataFrame, and not if it is a column."""
+    is_row = hasattr(values, "keys") and all(isinstance(key, str) for key in values.keys())  # noqa: SIM118
+    return is_row or isinstance(values, Mapping) or hasattr(values, "columns")
 
 
 def _in_order(what: str, values: Any, signals: tuple[Signal, ...]) -> Any:
