@@ -119,3 +119,10 @@ def test_mistakes_are_named(room, fitted, improved):
     ):
         with pytest.raises(dl.DynaloopError, match=cause):
             call()
+
+
+def test_a_constant_set_point_in_single_precision_is_inside_the_agents_data(fitted):
+    goal = OVEN_GOAL | {"outputs": {"temperature": {"set_points": 45.3}}}
+    env = fitted.model.as_env(goal)
+    is_familiar, seen = dl.Dyna(env, seed=0).learn(5).familiarity(), env.reset(seed=0)[0]
+    assert is_familiar(seen.astype(np.float32)) and not is_familiar(seen + np.eye(6)[1])

@@ -293,7 +293,8 @@ class NeuralDyna(Agent):
         if not len(seen):
             return lambda observation: False
         middle, reach = (seen.max(axis=0) + seen.min(axis=0)) / 2, 0.6 * np.ptp(seen, axis=0)
-        return lambda observation: bool((np.abs(flat(observation) - middle) <= reach + 1e-9).all())
+        reach += 1e-9 + 1e-6 * np.abs(middle)  # a constant may return in single precision
+        return lambda observation: bool((np.abs(flat(observation) - middle) <= reach).all())
 
     def imagined_return(self, starts: Sequence[Any], steps: int) -> float | None:
         """The deterministic policy's mean return in the model, over so many steps from `starts`."""
