@@ -72,7 +72,7 @@ def inlined_by_type(function: Function, choose: Callable[[Any], Callable[..., An
     def implementation(first: Any, *others: Any) -> Any:
         return choose(first)
 
-    overload(function, jit_options=_INLINED, strict=False)(implementation)
+    overload(function, jit_options=cast(Any, _INLINED), strict=False)(implementation)
     return function
 
 

@@ -84,7 +84,7 @@ def _decoded(content: bytearray, wanted: Sequence[str]) -> str:
     """Regional encodings look alike, but only the right one spells the `wanted` headings."""
     from charset_normalizer import from_bytes
 
-    fitting = from_bytes(content, cp_isolation=ENCODINGS, threshold=np.inf)
+    fitting = from_bytes(bytes(content), cp_isolation=ENCODINGS, threshold=np.inf)
     likeliest = min(fitting, key=lambda each: ENCODINGS.index(each.encoding))
     foreign = [name.casefold() for name in wanted if not name.isascii()]
     for encoding in [likeliest.encoding, *REGIONAL] if foreign else ():

@@ -123,9 +123,9 @@ class Chain:
     def _iterated(self, reward: np.ndarray) -> np.ndarray | None:
         leaving = self._termination + self._moves.sum(axis=1)
         system = sparse.eye_array(len(reward)) - sparse.diags_array(1 / leaving) @ self._moves
-        scale = abs(reward / leaving).max() or 1.0
+        scale = abs(wanted := reward / leaving).max() or 1.0
         start = np.random.default_rng(0).random(len(reward))  # sparse rewards break it down from 0
-        values, failed = bicgstab(system, reward / leaving / scale, start, rtol=1e-9, maxiter=150)
+        values, failed = bicgstab(system, wanted / scale, x0=start, rtol=1e-9, maxiter=150)
         return None if failed else scale * values
 
     @_on_one_thread
