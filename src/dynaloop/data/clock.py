@@ -390,6 +390,8 @@ def _days_read(
     leading = np.array(
         [int((re.findall(r"\d{1,4}", day.replace("00:00", "")) or [-1])[0]) for day in days]
     )
+    if np.isnat(_parsed(days[:1], "mixed")[0]):  # with no year it is year 1, too early for pandas 2
+        days = [f"{day} 1901" if re.search(r"\w[ /-]\w", day) else day for day in days]
     # The parser bends an order that does not fit, and moves a date by its offset.
     local = [re.sub(r"(?<=00:00) ?[-+][\d:]+", "", day) for day in days]
     readings, furthest = dict[str, np.ndarray](), 0
