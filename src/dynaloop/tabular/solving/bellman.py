@@ -1,13 +1,32 @@
 """The solver's compiled passes over an MDP. Indices are unsigned, which Numba follows faster."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
 
 from dynaloop.core.compiled import inlined, kernel, larger, signed
 from dynaloop.core.mdp import MDP
 
-ONE = np.uint64(1)
+ONE, PREFETCHED = np.uint64(1), np.uint64(48)
+
+
+@intrinsic
+def _prefetch(typing_context: Any, address: Any) -> Any:
+    """Start loading an address into the cache. Large sweeps otherwise wait for memory."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(function, [builder.inttoptr(arguments[0], pointer), *map(flag, (0, 3, 1))])
+        return arguments[0]
+
+    return address(address), generate
+
+
+prefetch: Any = _prefetch
 
 
 class Rows(NamedTuple):
@@ -61,6 +80,8 @@ def prepare(mdp: MDP) -> tuple[Rows, Greedy]:
 def _backed_up(rows: Rows, row: np.uint64, gamma: float, values: np.ndarray) -> float:
     index, end, future = np.uint64(rows.firsts[row]), rows.ends[row], 0.0
     while index < end:
+        soon = rows.next_state[min(index + PREFETCHED, np.uint64(len(rows.next_state) - 1))]
+        prefetch(values.ctypes.data + np.uint64(8) * soon)
         future += rows.chance[index] * values[rows.next_state[index]]
         index += ONE
     return rows.reward[row] + gamma * future
