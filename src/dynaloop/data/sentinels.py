@@ -7,6 +7,7 @@ LIMITS = [2.0**n - less for n in (7, 8, 10, 12, 15, 16, 31, 32) for less in (0, 
 SCALED_LIMITS = [327.67, 327.68, 655.35, 3276.7, 3276.8, 6553.5]
 CODES = np.array([0, 1, 85, 196.6, 242.02, 273.15, *NINES, *LIMITS, *SCALED_LIMITS])
 LONGEST_DELAY = 60  # rows
+BRIEF = 10  # rows
 
 
 def _is_code(values: np.ndarray) -> np.ndarray:
@@ -16,20 +17,26 @@ def _is_code(values: np.ndarray) -> np.ndarray:
 def _caused_by_inputs(rows: np.ndarray, fell: bool, inputs: np.ndarray) -> bool:
     """Whether some levels of an input mostly lead to these rows, as a stopped pump to no flow."""
     firsts = np.diff(rows, prepend=-2) > 1
+    lasts = np.roll(firsts, -1)
     for values in inputs.T:
-        ranked = np.sort(values)
+        ranked, moves = np.sort(values), np.abs(np.diff(values, prepend=values[0]))
         # A controller answers a false reading on the same row, but pushes the other way.
         at_once = (values[rows].mean() < values.mean()) == fell
         for delay in range(-1 if at_once else 1, LONGEST_DELAY):
             known = rows >= delay
-            if not (known & firsts).any():
+            if not (known & firsts).any() or known.mean() <= 0.5:
                 continue
             levels = values[(rows[known] - delay).clip(None, len(values) - 1)]
             usual = [*np.quantile(levels, [0.1, 0.9]), np.median(levels[firsts[known]])]
             low, high = ranked.searchsorted(min(usual)), ranked.searchsorted(max(usual), "right")
-            # At some delay a lone run lines up with some level by chance, so it must be an extreme.
-            alike = high - low if firsts.sum() > 1 else min(high, len(ranked) - low)
-            if alike < 1.5 * len(rows):
+            # At some delay a few runs line up with some level by chance. So it must be an
+            # extreme, unless the input stepped to it and back again and again.
+            causes = rows[known & firsts] - delay
+            edges = causes, rows[known & lasts] - delay + 1
+            stepped = min(np.median(moves.take(e, mode="clip")) for e in edges) > 3 * np.ptp(usual)
+            alike = high - low if stepped and len(causes) > 1 else min(high, len(ranked) - low)
+            telling = stepped or len(causes) > 2 or (delay <= 1 and len(rows) > BRIEF)
+            if telling and alike < 1.5 * known.sum():
                 return True
     return False
 
