@@ -63,23 +63,19 @@ def test_imagined_margins_are_near_the_true_ones(improved):
 
 
 @pytest.mark.parametrize("repeats", [1, 2])
-def test_a_bad_controller_is_worse_and_the_same_one_twice_cannot_be_told(improved, trials, repeats):
+def test_logs_of_other_controllers_decide_nothing(improved, trials, repeats):
     old = trials[0][:repeats]
     bad = [rigs.run_tclab(lambda _, reading: 75 - reading, seed=n) for n in range(repeats)]
-    worse = dl.verdict(improved, old=old, new=bad).summary
+    stranger = dl.verdict(improved, old=old, new=bad).summary
     same = dl.verdict(improved, old=old, new=trials[0][2 : 2 + repeats]).summary
-    assert (worse["verdict"], same["verdict"]) == ("worse", "cannot tell")
+    assert (stranger["verdict"], same["verdict"]) == ("cannot tell", "cannot tell")
     assert (same["saving"]["low"] is None) == (repeats == 1)
-    assert "not what the new controller gives" in worse["notes"][-1]
+    assert "not what the new controller gives" in stranger["notes"][0]
     assert "those of the old controller" in same["notes"][0]
 
 
-def test_a_head_start_or_a_short_trial_earns_no_verdict(improved, trials):
+def test_a_short_trial_is_refused(improved, trials):
     old = trials[0][0]
-    warm = old | {"T1": np.maximum(old["T1"], 35)}
-    summary = dl.verdict(improved, old=old, new=warm).summary
-    assert summary["verdict"] == "cannot tell"
-    assert "nearer its set point" in summary["notes"][0]
     with pytest.raises(dl.DynaloopError, match="only 400 s"):
         dl.verdict(improved, old=old, new={name: column[:400] for name, column in old.items()})
 

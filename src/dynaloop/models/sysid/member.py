@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,17 @@ class Signals:
 
     def on(self, stretches: np.ndarray) -> "Signals":
         return replace(self, stretches=np.ascontiguousarray(stretches))
+
+    def windows(self, length: int) -> np.ndarray:
+        """The stretches, with long ones cut into equal parts."""
+        windows = []
+        for begin, end, *episode in self.stretches.tolist():
+            edges = np.linspace(begin, end, -((begin - end) // length) + 1).astype(int).tolist()
+            windows += [[*pair, *episode] for pair in pairwise(edges)]
+        return np.array(windows)
+
+    def cut(self, length: int | None) -> "Signals":
+        return self.on(self.windows(length)) if length else self
 
 
 class Equilibrium(NamedTuple):

@@ -189,9 +189,8 @@ class PlantModel(BaseModel):
             readings.append((following[..., 0] + biases).clip(*self.clips.T))
         return state, self.readings.physical(consensus(readings)) + noise * self.reading_noise
 
-    def free_run(self, log: Log, warmup: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def free_run(self, data: Signals, warmup: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The members' consensus, lowest and highest, from the inputs and the warm-up alone."""
-        data = self.signals(log)
         runs = [member.free_run(data, warmup) for member in self.members]
         physical = self.readings.physical
         return physical(consensus(runs)), physical(np.min(runs, 0)), physical(np.max(runs, 0))

@@ -75,6 +75,11 @@ class Family:
     def score(self) -> float:
         return float(np.exp(np.log(self.errors + 1e-9).mean()))
 
+    @property
+    def beyond_noise(self) -> np.ndarray:
+        noise = np.array([channel.noise for channel in self.members[0].channels])
+        return np.sqrt(np.maximum(self.errors**2 - noise, 0))
+
 
 @dataclass(frozen=True, eq=False)
 class _Linear:
@@ -126,9 +131,15 @@ class Search:
     """The families for one log. `tick` is called between the slow steps."""
 
     def __init__(
-        self, data: Signals, warmup: int, least_delay: float, seed: int, tick: Callable[[], None]
+        self,
+        data: Signals,
+        warmup: int,
+        least_delay: float,
+        seed: int,
+        tick: Callable[[], None],
+        unstable: bool = False,
     ) -> None:
-        self.data, self.least_delay, self.tick = data, least_delay, tick
+        self.data, self.least_delay, self.tick, self.unstable = data, least_delay, tick, unstable
         self.rng = np.random.default_rng(seed)
         self.rows = data.record(0, False)
         self.measured = data.outputs[self.rows.rows]
@@ -224,7 +235,7 @@ class Search:
         for record in records:
             self.tick()
             found = _linear_fits(record, self.folds, self.least_delay, stable=True)
-            if min((fit.error for fit in found), default=1) > 0.3:
+            if self.unstable or min((fit.error for fit in found), default=1) > 0.3:
                 found += _linear_fits(record, self.folds, self.least_delay, stable=False)
             fits.append(found)
         if not all(fits):
@@ -256,7 +267,7 @@ class Search:
         families = self.affine() + self.lagged(False, curved)
         if 1 < len(self.outputs) <= MAX_COUPLED_OUTPUTS:
             families += self.lagged(True, curved)
-        return families
+        return [each for each in families if np.isfinite(each.score)]
 
 
 def choose(families: list[Family], search: Search) -> list[Family]:

@@ -163,7 +163,7 @@ def tune(
     ladder = [
         (gain, slow, lead, 0)
         for gain in range(-5, 12)
-        for slow, lead in ((-2, -2), (0, -2), (0, 1), (2, 0))
+        for slow, lead in ((-2, -2), (0, -2), (0, 1), (2, 0), (3, 2))
     ]
     seeds = np.tile(np.array(ladder, dtype=float), len(loops))
     stages = 1 + (goal.policy == "linear")

@@ -1,5 +1,6 @@
 """Fit a model to logs of a continuous plant."""
 
+import tomllib
 from dataclasses import asdict, replace
 from typing import Annotated, Any, Self
 
@@ -15,10 +16,12 @@ from dynaloop.data import checks
 from dynaloop.data.log import Layout, Log, read_log
 from dynaloop.models.sysid.identify import Identified, identify, sample_time
 from dynaloop.models.sysid.model import PlantModel, Signal
+from dynaloop.planning.goal import Goal
 from dynaloop.planning.pid.reaction import reactions
 from dynaloop.runs.result import Result
 from dynaloop.workflows.logs import fitness
 from dynaloop.workflows.logs.curves import ensemble_curves, thinned
+from dynaloop.workflows.logs.directions import agreement
 from dynaloop.workflows.logs.goals import goal_template
 from dynaloop.workflows.logs.sources import Logs, Name, Names, document
 
@@ -113,9 +116,10 @@ def _curves(log: Log, rows: Any, **simulated: np.ndarray) -> dict[str, Any]:
 
 
 def _test(
-    recipe: Recipe, model: PlantModel, raw: Log, moved: list[int], warmup: int
+    recipe: Recipe, found: Identified, raw: Log, moved: list[int]
 ) -> tuple[np.ndarray, list[str], dict[str, Any]]:
     """The test log's readings less their simulation, notes on it, and its curves."""
+    model, warmup = found.model, found.warmup
     layout = replace(
         recipe.layout,
         inputs=(recipe.test_inputs or recipe.inputs) + recipe.disturbances,
@@ -138,8 +142,9 @@ def _test(
     ]
     log = read.with_inputs(moved).on_grid(model.dt)
     _require_rows(log, warmup, 1)
-    simulated, low, high = model.free_run(log, warmup)
-    scored = np.concatenate([np.arange(length) >= warmup for length in log.lengths])
+    data = model.signals(log).cut(found.window)
+    simulated, low, high = model.free_run(data, warmup)
+    scored = data.record(0, False).ages >= warmup
     curves = _curves(log, slice(None), simulated=simulated, low=low, high=high)
     return (log.outputs - simulated)[scored], notes, curves
 
@@ -194,7 +199,13 @@ def run(recipe: Recipe, progress: Progress) -> Result:
     found = identify(replace(blank, dt=dt), log, warmup, least_delay, seed, progress)
     model = found.model
     held_out = _rmse((log.outputs[found.rows] - found.held_out)[found.scored])
-    effects, responses = reactions(model, max(int(log.lengths.max()), MIN_STEPS))
+    horizon = found.window // 2 if found.window else max(int(log.lengths.max()), MIN_STEPS)
+    effects, responses = reactions(model, horizon)
+    if found.window:
+        notes.append(
+            "The plant is unstable: without feedback it runs away. So its simulation starts "
+            f"again from the readings every {found.window * dt:.3g} s."
+        )
     problems += fitness.simulation_problems(model, held_out, "held-out time")
     problems += fitness.sign_problems(model, effects, feedback)
 
@@ -207,13 +218,15 @@ def run(recipe: Recipe, progress: Progress) -> Result:
     }
     errors = {"held_out_rmse": held_out, "noise": fitness.noise_of(model)}
     if recipe.test is not None:
-        residuals, test_notes, details["test"] = _test(recipe, model, raw, moved, warmup)
+        residuals, test_notes, details["test"] = _test(recipe, found, raw, moved)
         errors["test_rmse"] = _rmse(residuals)
         differences = fitness.condition_notes(model, held_out, residuals)
         poor = fitness.simulation_problems(model, errors["test_rmse"], "the test log")
         notes += test_notes + differences
         problems += poor and (differences or poor)
 
+    goal = goal_template(model, effects)
+    problems = problems or agreement(model, Goal.checked(tomllib.loads(goal))).problems
     summary = {
         "fit_to_plan_on": not problems,
         "problems": problems,
@@ -229,7 +242,7 @@ def run(recipe: Recipe, progress: Progress) -> Result:
             for drive, row in zip(drives, effects, strict=True)
         },
         "dt": dt,
-        "warmup": warmup,
+        "warmup": found.warmup,
         "episodes": len(raw.episodes),
         "steps_searched": len(found.rows),
         "budget": asdict(Budget(real=int(raw.lengths.sum()))),
@@ -241,5 +254,4 @@ def run(recipe: Recipe, progress: Progress) -> Result:
         units=raw.units,
         model=model.to_dict(),
     )
-    goal = goal_template(model, effects).encode()
-    return Result(summary, details, {"model.json": stored, "goal.toml": goal})
+    return Result(summary, details, {"model.json": stored, "goal.toml": goal.encode()})

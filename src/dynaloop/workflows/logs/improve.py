@@ -1,6 +1,6 @@
 """Improve a controller in a model that was fitted to logs."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from dynaloop.planning.pid.reaction import response_time
 from dynaloop.planning.pid.search import margin_shortfall, pid_controller, tune
 from dynaloop.runs.result import Result
 from dynaloop.workflows.logs.curves import ensemble_curves, thinned
+from dynaloop.workflows.logs.directions import agreement
 from dynaloop.workflows.logs.fitted import FittedModel
 from dynaloop.workflows.logs.goals import check_reach, read_goal
 from dynaloop.workflows.logs.sources import Source, document, name_of, opened
@@ -135,6 +136,7 @@ def check(recipe: Recipe) -> Problem:
         carried = {
             "layout": stored["layout"],
             "units": stored["units"],
+            "model": stored["model"],
             "error": fitted["held_out_rmse"],
         }
         problems, real = fitted["problems"], fitted["budget"]["real"]
@@ -149,6 +151,10 @@ def check(recipe: Recipe) -> Problem:
 
 def run(recipe: Recipe, progress: Progress) -> Result:
     model, file, goal, problems, real, carried = check(recipe)
+    agreed = agreement(model, goal)
+    if agreed.problems:
+        raise file.error(("outputs", goal.tracked[0], "set_points"), agreed.problems[0])
+    model = replace(model, members=agreed.members)
     settling = SETTLING * response_time(goal, model.reactions)
     rng = np.random.default_rng(derive_seed(recipe.seed, "improve"))
     simulation = ClosedLoop(model, goal, settling, rng)
@@ -182,6 +188,7 @@ def run(recipe: Recipe, progress: Progress) -> Result:
         "verdict": verdict(None),
         **figures,
         "warnings": doubts
+        + agreed.warnings
         + _warnings(simulation, figures["baseline"], figures["improved"], allowed),
         "goal": goal.model_dump(mode="json", exclude_none=True),
         "members": len(model.members),

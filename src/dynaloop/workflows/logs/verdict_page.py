@@ -31,6 +31,7 @@ def _figures(each: Json) -> dict[str, str]:
     rows = {
         "trials": str(len(each["measured_costs"])),
         "measured cost": f"{each['measured_cost']:.4g}",
+        "of which put down to conditions": f"{each.get('allowance', 0):.2g}",
         "imagined cost": f"{each['imagined_cost']:.4g}",
     }
     for name in each["measured_travel"]:
@@ -43,11 +44,12 @@ def _figures(each: Json) -> dict[str, str]:
 
 def page(summary: Json, details: Json) -> Page:
     old, new = (_figures(summary[role]) for role in COLOURS)
-    basis = f"The saving is {estimate_text(summary['saving'])}."
+    basis = f"In equal conditions, the saving is {estimate_text(summary['saving'])}."
     if summary["threshold"] is not None:
         basis = (
-            "Without repeats that differ there is no interval, so only a difference of over "
-            f"{summary['threshold']:.2g} counts. Repeat the trials to see smaller ones."
+            f"In equal conditions, the saving is {summary['saving']['mean']:.4g}. Without repeats "
+            f"that differ, only a difference of over {summary['threshold']:.2g} counts. Repeat the "
+            "trials to see smaller ones."
         )
     headline = (
         f"The measured cost went from {old['measured cost']} to {new['measured cost']}; "
