@@ -28,6 +28,10 @@ class Exports:
         self.python, self.c = runpy.run_path(folder / "my policy.py"), ctypes.CDLL(folder / "p.so")
         assert self.c.my_policy_self_test() == 0
         self.policy, self.state = self.python["Policy"](), ctypes.create_string_buffer(4096)
+        self.reset()
+
+    def reset(self):
+        self.policy.reset()
         self.c.my_policy_reset(self.state)
 
     def step_masked(self, values, mask, flat_mask):

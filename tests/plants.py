@@ -21,17 +21,24 @@ class Plant:
             "inverse response": ([-0.5 * lag, 1], lags),
             "integrating": ([0.2 / lag], [lag / 3, 1, 0]),
         }.get(kind, ([1], lags))
-        top, self.bottom, _ = signal.cont2discrete((numerator, denominator), 1)
+        self.continuous = numerator, denominator
+        top, self.bottom, _ = signal.cont2discrete(self.continuous, 1)
         self.top = top[0]
 
+    def pushes(self, inputs):
+        push = inputs / 50 - 1
+        return np.tanh(1.8 * push + 0.5) - np.tanh(0.5) if self.kind == "valve" else push
+
+    def filled(self, level, flow):
+        """A tank's level one second later."""
+        return level + (1 + 0.7 * flow - np.sqrt(level)) * 2 / self.lag
+
     def respond(self, inputs):
-        push = np.concatenate([np.full(self.delay, 50), inputs])[: len(inputs)] / 50 - 1
-        if self.kind == "valve":
-            push = np.tanh(1.8 * push + 0.5) - np.tanh(0.5)
+        push = self.pushes(np.concatenate([np.full(self.delay, 50), inputs])[: len(inputs)])
         if self.kind == "tank":
             levels = [1.0]
             for flow in push[:-1]:
-                levels.append(levels[-1] + (1 + 0.7 * flow - np.sqrt(levels[-1])) * 2 / self.lag)
+                levels.append(self.filled(levels[-1], flow))
             return self.gain * np.array(levels)
         return self.gain * (3 + signal.lfilter(self.top, self.bottom, push))
 

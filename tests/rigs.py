@@ -75,7 +75,7 @@ def tclab_trial(module, seed, seconds=900):
     return run_tclab(heat, seconds, seed)
 
 
-def tclab_phase_margin(controller):
+def tclab_phase_margin(controller, latency=0):
     """From the simulator's own equations, with the input held for a second at a time."""
     from scipy import signal
 
@@ -90,7 +90,7 @@ def tclab_phase_margin(controller):
     (kp,), (ki,), (kd,) = (controller["actuators"][0][gain] for gain in ("kp", "ki", "kd"))
     lag = controller["readings"][0]["filter"]
     pid = (kp + ki / (1 - 1 / z) + kd * (1 - 1 / z)) / (1 + lag * (1 - 1 / z))
-    loop = pid * np.polyval(top[0], z) / np.polyval(bottom, z)
+    loop = pid * np.polyval(top[0], z) / np.polyval(bottom, z) / z**latency
     crossings = np.flatnonzero(np.diff(np.abs(loop) > 1))
     return 180 + np.degrees(np.unwrap(np.angle(loop)))[crossings].min()
 

@@ -58,7 +58,7 @@ def test_imagined_margins_are_near_the_true_ones(improved):
     for name in ("baseline", "improved"):
         each = improved.summary[name]
         assert each["margins"]["phase"] == pytest.approx(
-            rigs.tclab_phase_margin(each["controller"]), abs=3
+            rigs.tclab_phase_margin(each["controller"], latency=1), abs=3
         )
 
 
@@ -105,9 +105,8 @@ def test_the_gain_margin_is_where_the_true_loop_turns_unstable():
     )
 
     def margins(kp):
-        return dl.improve(fitted, fitted.goal | {"baseline": {"u": {"kp": kp}}}).summary[
-            "baseline"
-        ]["margins"]
+        goal = fitted.goal | {"baseline": {"u": {"kp": kp}}, "latency": 0}
+        return dl.improve(fitted, goal).summary["baseline"]["margins"]
 
     gains = np.linspace(1, 10, 2000)
     limit = next(k for k in gains if np.abs(np.roots(np.add(bottom, k * np.array(top)))).max() > 1)
@@ -177,12 +176,12 @@ def test_saturation_does_not_wind_the_integral_up(modules):
         (
             "[[0, ",
             "[[0, 150], [9, ",
-            r"line 11, outputs.T1.set_points: Holding 150 needs Q1 at about 2\d\d",
+            r"line 13, outputs.T1.set_points: Holding 150 needs Q1 at about 2\d\d",
         ),
-        ("[[0, ", "[[5, ", "line 11.*must start at 0"),
-        ("max = 100.0", "max = -1", "line 18, inputs.Q1.min: min is 0, which is not below max"),
-        ("safe = 0.0", "saef = 0.0", "line 20.*Did you mean 'safe'"),
-        ('[outputs."T1"]', '[outputs."T 1"]', "line 10.*Did you mean 'T1'"),
+        ("[[0, ", "[[5, ", "line 13.*must start at 0"),
+        ("max = 100.0", "max = -1", "line 21, inputs.Q1.min: min is 0, which is not below max"),
+        ("safe = 0.0", "saef = 0.0", "line 23.*Did you mean 'safe'"),
+        ('[outputs."T1"]', '[outputs."T 1"]', "line 12.*Did you mean 'T1'"),
         ("kd = 0", 'kd = "none"', r"line \d+, baseline.Q1.kd"),
         ("duration = ", "duration = 1e9 #", "line 4, duration.*must be from 10"),
         ("phase_margin = 45", "phase_margin = 45 45", "not valid TOML.*line 6"),

@@ -36,12 +36,21 @@ class Layout:
 
 @dataclass(frozen=True, eq=False)
 class Episode:
-    """An unbroken run of rows. Outputs are NaN where a reading is missing."""
+    """An unbroken run of rows. Outputs are NaN where a reading is missing.
+
+    Attributes:
+        written: Which of the inputs' cells the log gave. The others hold an earlier value.
+    """
 
     source: str
     times: np.ndarray
     inputs: np.ndarray
     outputs: np.ndarray
+    written: np.ndarray | None = None
+
+    def with_inputs(self, kept: Sequence[int]) -> "Episode":
+        written = None if self.written is None else self.written[:, kept]
+        return replace(self, inputs=self.inputs[:, kept], written=written)
 
     def on_grid(self, dt: float) -> "Episode":
         """One row every `dt` seconds. Rows that only jitter keep their values."""
@@ -114,7 +123,7 @@ class Log:
         return replace(self, episodes=[each.on_grid(dt) for each in self.episodes], dt=dt)
 
     def with_inputs(self, kept: Sequence[int]) -> "Log":
-        return replace(self, episodes=[replace(e, inputs=e.inputs[:, kept]) for e in self.episodes])
+        return replace(self, episodes=[each.with_inputs(kept) for each in self.episodes])
 
 
 def _read_table(
@@ -150,6 +159,7 @@ def _read_table(
     values = np.column_stack(content)[found.rows]
     if clock:
         found, values = signals.one_row_a_time(found, values, clock, notes)
+    written = np.isfinite(values[:, :count])
     signals.hold_inputs(found, values, columns[:count])
     if clock:
         found = signals.split_at_gaps(found, clock, notes)
@@ -160,8 +170,11 @@ def _read_table(
             times if clock else np.arange(len(times)) * (layout.dt or 1.0),
             part[:, :count],
             part[:, count:],
+            given,
         )
-        for times, part in zip(np.split(elapsed, cuts), np.split(values, cuts), strict=True)
+        for times, part, given in zip(
+            *(np.split(each, cuts) for each in (elapsed, values, written)), strict=True
+        )
     ]
     return episodes, columns
 

@@ -71,6 +71,8 @@ def of_neural(agent: Any) -> Portable:
     precision = 0.0 if discrete else max(float(np.finfo(space.dtype).eps), 1e-9)
     takes, gives = numbered("observation", len(centre)), numbered("action", len(low))
     tolerances = precision * np.maximum(np.abs(low), np.abs(high))
+    rounding = 0.0 if discrete else 100 * (high - low) * (1 + np.abs(centre / spread).max())
+    results = np.array(expected)
     return Portable(
-        "network", takes, gives, constants, values, np.array(expected), tolerances, masked=discrete
+        "network", takes, gives, constants, values, results, tolerances, {}, discrete, rounding
     )

@@ -20,6 +20,7 @@ class Portable:
         values: Test vectors, to be given in order after a reset, with their `expected` results.
         labels: Lists of users' text, which the templates write only as string literals.
         masked: Whether it takes action masks, and has the `mask_constants`.
+        rounding: How far rounding may move each result, in units of the machine's epsilon.
     """
 
     law: str
@@ -31,6 +32,7 @@ class Portable:
     tolerances: np.ndarray
     labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
     masked: bool = False
+    rounding: np.ndarray | float = 0.0
 
 
 def with_faults(values: np.ndarray) -> np.ndarray:
@@ -45,6 +47,7 @@ def numbered(role: str, count: int) -> list[str]:
 
 
 def of_controller(stored: Mapping[str, Any]) -> Portable:
+    from dynaloop.planning.pid import kernels
     from dynaloop.planning.pid.controller import Controller
 
     controller, rng = Controller.checked(stored), np.random.default_rng(0)
@@ -53,9 +56,15 @@ def of_controller(stored: Mapping[str, Any]) -> Portable:
     # Errors that move an input by a twentieth of its range, and later ones that saturate it.
     reach = (np.abs(gains).sum(axis=0) / spans[:, None]).max(axis=0)
     sizes = np.repeat([0.05, 3, 0.05, 0.5], VECTORS // 4)[:, None] / np.where(reach > 0, reach, 1)
-    readings = taps[0] + sizes * rng.normal(size=sizes.shape)
-    set_points = (taps[0] + sizes * np.repeat([1, 2, -1, -2], VECTORS // 4)[:, None])[:, tracked]
-    values = with_faults(np.hstack([readings, set_points]))
+    rest, smoothing, least, most = taps
+    inside = least + 0.01 * (most - least), most - 0.01 * (most - least)
+    readings = (rest + sizes * rng.normal(size=sizes.shape)).clip(*inside)
+    set_points = rest + sizes * np.repeat([1, 2, -1, -2], VECTORS // 4)[:, None]
+    magnitudes = np.abs([readings, set_points]).max(axis=(0, 1))
+    readings[VECTORS // 2 + 6, 0] = 2 * most[0] - least[0]
+    values = with_faults(np.hstack([readings, set_points[:, tracked]]))
+    unbounded = np.full(len(tracked), kernels.LARGEST_READING)
+    amplified = np.abs(gains).sum(axis=0) + VECTORS * np.abs(gains[kernels.I])
     names = [each.name for each in controller.readings]
     places = [len(names) + tracked.index(n) if n in tracked else -1 for n in range(len(names))]
     constants = {
@@ -64,7 +73,10 @@ def of_controller(stored: Mapping[str, Any]) -> Portable:
         "SET_POINT_AT": np.array(places),
         **dict(zip(("KP", "KI", "KD", "FEEDFORWARD"), gains, strict=True)),
         **dict(zip(("BIAS", "LOW", "HIGH", "MAX_STEP", "SAFE", "INITIAL"), limits, strict=True)),
-        **dict(zip(("REST", "SMOOTHING"), taps, strict=True)),
+        "REST": rest,
+        "SMOOTHING": smoothing,
+        "VALID_MIN": np.append(least, -unbounded),
+        "VALID_MAX": np.append(most, unbounded),
     }
     return Portable(
         "controller",
@@ -74,6 +86,8 @@ def of_controller(stored: Mapping[str, Any]) -> Portable:
         values,
         controller.replay(*np.hsplit(values, [len(names)])),
         1e-9 * spans,
+        rounding=8
+        * (amplified @ magnitudes + np.abs(limits[[kernels.LOW, kernels.HIGH]]).max(axis=0)),
     )
 
 

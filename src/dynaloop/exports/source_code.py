@@ -43,7 +43,7 @@ def _c_declaration(name: str, value: Any) -> str:
 
 
 def source_code(policy: Portable, language: str, name: str) -> str:
-    """`name` becomes the prefix of the C file's public names."""
+    """`name` becomes the prefix of every name in the C file."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         undefined=jinja2.StrictUndefined,
@@ -62,10 +62,13 @@ def source_code(policy: Portable, language: str, name: str) -> str:
         "TEST_EXPECTED": policy.expected,
         "TEST_TOLERANCES": policy.tolerances,
     }
+    if is_c:
+        vectors["TEST_ROUNDING"] = np.broadcast_to(policy.rounding, len(policy.gives))
     return environment.get_template(f"{policy.law}.{language}.jinja").render(
         **vars(policy),
         vectors={key: np.asarray(each, float) for key, each in vectors.items()},
         declaration=_c_declaration,
         prefix=prefix,
+        P=prefix.upper(),
         format=EXPORT_FORMAT,
     )

@@ -29,7 +29,26 @@ def values_at(schedule: Schedule, times: np.ndarray) -> np.ndarray:
     return values[np.searchsorted(starts, times * (1 + 1e-12), side="right") - 1]
 
 
-class _Scheduled(Settings):
+class _Measured(Settings):
+    """`valid` is the sensor's range. A reading outside it is a fault."""
+
+    valid: tuple[Number, Number] | None = None
+
+    @property
+    def levels(self) -> list[float]:
+        """The values that the goal expects it to take."""
+        raise NotImplementedError
+
+    @model_validator(mode="after")
+    def _readable(self) -> Self:
+        low, high = self.valid or (-np.inf, np.inf)
+        if low >= high:
+            raise ValueError(f"valid is [{low:g}, {high:g}]. Give the lower reading first.")
+        for value in self.levels:
+            if not low <= value <= high:
+                raise ValueError(f"valid leaves out {value:g}, which a trial reaches. Widen it.")
+        return self
+
     @field_validator("set_points", "values", check_fields=False)
     @classmethod
     def _in_order(cls, schedule: Schedule | None, info: Any) -> Schedule | None:
@@ -41,7 +60,7 @@ class _Scheduled(Settings):
         return schedule
 
 
-class OutputGoal(_Scheduled):
+class OutputGoal(_Measured):
     """`tolerance` is the error that costs 1."""
 
     set_points: Schedule | None = None
@@ -49,6 +68,11 @@ class OutputGoal(_Scheduled):
     tolerance: Positive = 1.0
     min: Number | None = None
     max: Number | None = None
+
+    @property
+    def levels(self) -> list[float]:
+        start = [] if self.start is None else [self.start]
+        return start + [value for _, value in self.set_points or ()]
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -66,7 +90,10 @@ class OutputGoal(_Scheduled):
 
 
 class InputGoal(Settings):
-    """`controls` names the output that this input's PID reads."""
+    """`controls` names the output that this input's PID reads.
+
+    `logged_late` is how many seconds late the log may show its changes, if not as `fit` found.
+    """
 
     min: Number
     max: Number
@@ -75,6 +102,7 @@ class InputGoal(Settings):
     effort_price: Price = 0.0
     travel_price: Price = 0.0
     controls: str | None = None
+    logged_late: Price | None = None
 
     @property
     def fallback(self) -> float:
@@ -89,8 +117,12 @@ class InputGoal(Settings):
         return self
 
 
-class DisturbanceGoal(_Scheduled):
+class DisturbanceGoal(_Measured):
     values: Schedule
+
+    @property
+    def levels(self) -> list[float]:
+        return [value for _, value in self.values]
 
 
 class Pid(Settings):
@@ -113,11 +145,19 @@ class Goal(Settings):
     )
     phase_margin: Annotated[float, Field(ge=0, le=120)] = 45.0
     gain_margin: Annotated[float, Field(ge=1, le=100)] = 2.0
+    max_sensitivity: Annotated[float, Field(gt=1, le=100)] | None = None
+    latency: Price | None = None
     max_travel: Positive = 2.0
     outputs: dict[str, OutputGoal]
     inputs: dict[str, InputGoal]
     disturbances: dict[str, DisturbanceGoal] = Field(default_factory=dict)
     baseline: dict[str, Pid] | str
+
+    @property
+    def sensitivity_limit(self) -> float:
+        """By default 2, or what a loop has at the goal's margins if they are looser than that."""
+        distance = min(0.5, 1 - 1 / self.gain_margin, 2 * np.sin(np.radians(self.phase_margin) / 2))
+        return self.max_sensitivity or float(1 / max(distance, 0.01))
 
     @property
     def tracked(self) -> list[str]:

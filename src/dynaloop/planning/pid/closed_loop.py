@@ -1,6 +1,7 @@
 """A goal played out in imagination, on every member of the ensemble, with sensor noise."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +11,12 @@ from dynaloop.models.sysid.model import PlantModel
 from dynaloop.planning.goal import Goal, travel
 from dynaloop.planning.pid import kernels
 from dynaloop.planning.pid.controller import Controller
-from dynaloop.planning.pid.margins import Linearised, Margins
+from dynaloop.planning.pid.margins import Linearised, LoadRejection, Margins
+from dynaloop.planning.pid.reaction import Reactions, delayed, response_time
+from dynaloop.planning.pid.sensors import valid_ranges
 
 LOAD = 0.05  # of each input's range
+SETTLING = 6  # times the plant's response time, for rejecting a load
 MAX_SETTLING_STEPS = 5000
 
 
@@ -30,29 +34,40 @@ class Imagined:
     Attributes:
         costs: One for each member.
         travel: Of each input, as the members' mean.
-        offsets: Of each output with a set point, once a load has come and had time to be rejected.
         beyond_limits: How far each output passes its limits, on the worst member.
     """
 
     costs: np.ndarray
     travel: np.ndarray
-    offsets: np.ndarray
     beyond_limits: np.ndarray
     runs: Runs
 
 
 class ClosedLoop:
-    """Runs the goal's schedule, then holds its last set points against an unmeasured load.
+    """Runs the goal's schedule, and analyses the loop at its set points.
 
     The goal must list every signal, in the model's order. All controllers meet the same noise.
+
+    Args:
+        logged_late: For each input, the seconds by which the log may have shown its changes late.
+            The plant's dead time is then longer than the model's by as much.
     """
 
     def __init__(
-        self, model: PlantModel, goal: Goal, settling: float, rng: np.random.Generator
+        self,
+        model: PlantModel,
+        goal: Goal,
+        found: Reactions,
+        logged_late: np.ndarray,
+        rng: np.random.Generator,
     ) -> None:
         self.model, self.goal, self.steps_taken = model, goal, 0
+        self.extra_delays = logged_late + (model.dt if goal.latency is None else goal.latency)
+        self.reactions = delayed(found, self.extra_delays)
+        self.response_time = response_time(goal, self.reactions)
         self.steps = round(goal.duration / model.dt)
-        self.settling = int(np.clip(settling / model.dt, 50, MAX_SETTLING_STEPS))
+        settling = SETTLING * self.response_time / model.dt
+        self.settling = int(np.clip(settling, 50, MAX_SETTLING_STEPS))
         times = np.arange(self.steps + self.settling).clip(0, self.steps - 1) * model.dt
         self.set_points = goal.set_points(times)
         self.tracked = [list(goal.outputs).index(name) for name in goal.tracked]
@@ -76,15 +91,10 @@ class ClosedLoop:
             for index, member in enumerate(model.members)
             for points in list(self.operating_points.values())[: None if member.curved else 1]
         ]
-        self.linearised = Linearised(model, points, len(times))
-
-        # The load pushes each input towards the middle of its range, so that it can be rejected.
-        upper = model.holding_inputs(self._at_set_points(-1)) > (self.low + self.high) / 2
-        loads = np.zeros((len(times), len(self.low)))
-        loads[self.steps :] = np.where(upper, LOAD, -LOAD) * (self.high - self.low)
-        self.drives = model.drives.standard(
-            np.hstack([loads + model.drives.mean[: len(upper)], self.disturbances])
-        )
+        delays = (self.extra_delays / model.dt).round(6)
+        self.linearised = Linearised(model, points, len(times), self.settling // SETTLING, delays)
+        unloaded = np.tile(model.drives.mean[: len(self.low)], (len(times), 1))
+        self.drives = model.drives.standard(np.hstack([unloaded, self.disturbances]))
         self.redraw_noise(rng)
 
     def redraw_noise(self, rng: np.random.Generator) -> None:
@@ -96,18 +106,27 @@ class ClosedLoop:
         outputs[self.tracked] = self.set_points[row]
         return self.model.equilibria(outputs, self.disturbances[row])
 
-    def margins(self, controller: Controller) -> Margins:
+    def _feedback(self, controller: Controller) -> np.ndarray:
         z, outputs = self.linearised.z, len(self.model.outputs)
         feedback = np.zeros((len(z), len(self.low), outputs + self.disturbances.shape[1]), complex)
         feedback[..., controller.wiring(self.goal)] = controller.response(z)
-        with np.errstate(all="ignore"):
-            return self.linearised.margins(feedback[..., :outputs])
+        return feedback[..., :outputs]
 
-    def _run(self, controller: Controller) -> Runs:
+    def margins(self, controller: Controller) -> Margins:
+        with np.errstate(all="ignore"):
+            return self.linearised.margins(self._feedback(controller))
+
+    def load_rejection(self, controller: Controller) -> LoadRejection:
+        """For the outputs that have set points, with time in seconds."""
+        found = self.linearised.load_rejection(self._feedback(controller), self.high - self.low)
+        return LoadRejection(*(part[:, self.tracked] * self.model.dt for part in found))
+
+    def _run(self, controller: Controller, drives: np.ndarray) -> Runs:
+        """For as many steps as `drives` has rows."""
         model, outputs, count = self.model, len(self.model.outputs), len(self.low)
-        shape = self.noise.shape[:2]
+        shape = len(model.members), len(drives)
         signals = np.empty((*shape, outputs + self.disturbances.shape[1]))
-        signals[..., outputs:] = self.disturbances
+        signals[..., outputs:] = self.disturbances[: len(drives)]
         applied, targets = np.empty((*shape, count)), controller.targets(self.set_points)
         scale = np.array(
             [(each.mean, each.spread) for each in model.outputs + model.inputs]
@@ -123,7 +142,7 @@ class ClosedLoop:
                 member.scratch(),
                 (np.zeros(outputs), model.clips, self.noise[index], model.resolution),
                 scale,
-                np.vstack([start.inputs, self.drives]),
+                np.vstack([start.inputs, drives]),
                 signals[index],
                 applied[index],
             )
@@ -131,16 +150,29 @@ class ClosedLoop:
         return Runs(signals[..., :outputs], applied)
 
     def imagine(self, controller: Controller) -> Imagined:
-        whole = self._run(controller)
-        runs = Runs(*(part[:, : self.steps] for part in whole))
-        settled = whole.readings[:, -(self.settling // 5) :, self.tracked].mean(axis=1)
+        runs = self._run(controller, self.drives[: self.steps])
         return Imagined(
             self.goal.cost(*runs, self.model.dt),
             travel(runs.inputs).mean(axis=0),
-            np.abs(settled - self.set_points[-1]).max(axis=0),
             self.goal.beyond_limits(runs.readings).max(axis=(0, 1)),
             runs,
         )
+
+    def offsets(self, controller: Controller) -> np.ndarray:
+        """What is left of a load that comes after the schedule, in the worse direction."""
+        holding = self.model.holding_inputs(self._at_set_points(-1)).clip(self.low, self.high)
+        most, offsets = LOAD * (self.high - self.low), []
+        for limit in (self.low, self.high):
+            drives, count = self.drives.copy(), len(limit)
+            load = ((holding - limit) / 2).clip(-most, most)  # one that the inputs can cancel
+            drives[self.steps :, :count] += load / self.model.drives.spread[:count]
+            settled = self._run(controller, drives).readings[:, -(self.settling // 5) :]
+            offsets.append(settled[..., self.tracked].mean(axis=1) - self.set_points[-1])
+        return np.abs(offsets).max(axis=(0, 1))
+
+    @cached_property
+    def valid_ranges(self) -> dict[str, tuple[float, float]]:
+        return valid_ranges(self.model, self.goal, self.reactions)
 
     @property
     def offsets_allowed(self) -> np.ndarray:

@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.settings import Settings
 from dynaloop.data.transitions import observation_rows
-from dynaloop.planning.goal import Goal
+from dynaloop.planning.goal import Goal, Number
 from dynaloop.planning.pid import kernels
 
 Numbers = tuple[float, ...]
@@ -23,12 +23,14 @@ class Reading(Settings):
     Attributes:
         rest: What it is compared with if it has no set point.
         filter: The time constant, in seconds, of a first-order filter on it.
+        valid: The sensor's range. A reading outside it is a fault, like NaN.
     """
 
     name: str
     has_set_point: bool
     rest: float
     filter: Annotated[float, Field(ge=0)] = 0.0
+    valid: tuple[Number, Number] = (-kernels.LARGEST_READING, kernels.LARGEST_READING)
 
 
 class Actuator(Settings):
@@ -40,7 +42,7 @@ class Actuator(Settings):
                 + feedforward (set point - rest)
 
     Attributes:
-        safe: Where the input goes, within its rate limit, while any reading is not a number.
+        safe: Where the input goes, within its rate limit, while any reading is faulty.
         initial: Where the input is taken to be before the first step.
     """
 
@@ -88,7 +90,9 @@ class Controller(Settings):
             )
             for a in self.actuators
         ]
-        taps = [(each.rest, self.dt / (self.dt + each.filter)) for each in self.readings]
+        taps = [
+            (each.rest, self.dt / (self.dt + each.filter), *each.valid) for each in self.readings
+        ]
         return gains.copy("C"), np.array(limits).T.copy("C"), np.array(taps).T.copy("C")
 
     @property

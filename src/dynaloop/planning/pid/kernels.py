@@ -11,7 +11,7 @@ from dynaloop.models.sysid.kernels import read_plant, step_plant
 LARGEST_READING = 1e30
 P, I, D, FEEDFORWARD = range(4)  # noqa: E741
 BIAS, LOW, HIGH, MAX_STEP, SAFE, INITIAL = range(6)
-REST, SMOOTHING = range(2)
+REST, SMOOTHING, VALID_MIN, VALID_MAX = range(4)
 FILTERED, CHANGE, INTEGRAL, APPLIED, STARTED, READ = range(6)
 
 Law = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -29,7 +29,8 @@ def control(law: Law, memory: np.ndarray, readings: np.ndarray, targets: np.ndar
     gains, limits, taps = law
     valid = True
     for j in range(len(readings)):
-        valid &= abs(readings[j]) <= LARGEST_READING and abs(targets[j]) <= LARGEST_READING
+        valid &= taps[VALID_MIN, j] <= readings[j] <= taps[VALID_MAX, j]
+        valid &= abs(targets[j]) <= LARGEST_READING
     if valid:
         for j in range(len(readings)):
             before = memory[FILTERED, j] if memory[STARTED, 0] else readings[j]

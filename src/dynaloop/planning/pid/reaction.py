@@ -1,9 +1,10 @@
 """Reaction curves, and the rule-of-thumb PI that follows from one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from dynaloop.models.sysid.model import PlantModel
 from dynaloop.models.sysid.select import consensus
@@ -45,7 +46,9 @@ class Reaction:
         agreement = float(np.mean(responses[:, np.argmax(risen >= 0.99)] * gain > 0))
         slopes = np.diff(risen) / dt
         if slopes[-1] > 0.5 * slopes.max():  # still rising: use the tangent where it gets going
-            row = int(np.argmax(slopes > 0.9 * slopes.max()))
+            # Against the slope at twice the time, because a fitted integrator's creeps on rising.
+            later = slopes[(2 * np.arange(len(slopes)) + 1).clip(max=len(slopes) - 1)]
+            row = int(np.argmax((slopes > 0.9 * later) & (slopes > 0.5 * slopes.max())))
             dead_time = max(row * dt - risen[row] / slopes[row], 0)
             return cls(gain, float(dead_time), float(1 / slopes[row]), agreement, False, dt)
         return cls(gain, float(max(late - lag, 0)), float(lag), agreement, dt=dt)
@@ -85,6 +88,14 @@ def reactions(model: PlantModel, steps: int) -> tuple[Reactions, np.ndarray]:
     return found, responses
 
 
+def delayed(found: Reactions, seconds: np.ndarray) -> Reactions:
+    """Those of the inputs, each with more dead time."""
+    return [
+        [replace(each, dead_time=each.dead_time + more) for each in row]
+        for row, more in zip(found, seconds.tolist(), strict=False)
+    ]
+
+
 def loop_reactions(goal: Goal, found: Reactions) -> dict[str, Reaction]:
     """By input, that of the output which it controls."""
     return {
@@ -98,7 +109,7 @@ def response_time(goal: Goal, found: Reactions) -> float:
     return max(each.seconds for each in loop_reactions(goal, found).values())
 
 
-def pair_up(model: PlantModel, found: Reactions, outputs: list[int]) -> dict[int, int]:
+def _strongest_pairs(model: PlantModel, found: Reactions, outputs: list[int]) -> dict[int, int]:
     """An output for each input while they last, taking the strongest and quickest effects first."""
     strengths = {
         (drive, output): abs(found[drive][output].gain)
@@ -112,3 +123,17 @@ def pair_up(model: PlantModel, found: Reactions, outputs: list[int]) -> dict[int
         if drive not in pairs and output not in pairs.values():
             pairs[drive] = output
     return pairs
+
+
+def pair_up(model: PlantModel, found: Reactions, outputs: list[int]) -> dict[int, int]:
+    """An output for each input while they last, with Bristol's relative gains nearest to one.
+
+    A loop with a negative relative gain changes its sign when the other loops close.
+    """
+    strongest = _strongest_pairs(model, found, outputs)
+    drives, read = list(strongest), list(strongest.values())
+    gains = np.array([[found[drive][output].gain for output in read] for drive in drives])
+    gains *= model.drives.spread[drives, None] / model.readings.spread[read]
+    relative = gains * np.linalg.pinv(gains).T
+    rows, columns = linear_sum_assignment(np.abs(np.log(relative.clip(1e-9))))
+    return {drives[row]: read[column] for row, column in zip(rows, columns, strict=True)}

@@ -6,18 +6,22 @@ from functools import partial
 import numpy as np
 
 from dynaloop.core.protocols import Progress
-from dynaloop.planning.goal import Pid
+from dynaloop.planning.goal import Goal, Pid
 from dynaloop.planning.pid.closed_loop import ClosedLoop, Imagined
 from dynaloop.planning.pid.controller import Actuator, Controller, Reading
 from dynaloop.planning.pid.margins import Margins
-from dynaloop.planning.pid.reaction import Reactions, loop_reactions
+from dynaloop.planning.pid.reaction import loop_reactions
 
 # The plant is not exactly any member, so the search keeps something in hand.
 PHASE_RESERVE = 5.0
 GAIN_RESERVE = 1.1
+SENSITIVITY_RESERVE = 0.8  # of how far the limit is above 1
 TRAVEL_RESERVE = 0.8
 GENERATIONS = 18
+SPREADS = (0.4, 0.4, 1.5, 1.5)  # the cost is far less sensitive to the derivative and the filter
 PENALTY = 10.0
+LOAD_WEIGHT = 0.02  # halving the error after a load is worth 1.4% of the cost
+RECOVERY_PENALTY = 2.0  # less than PENALTY: where they conflict, the goal's own demands win
 MARGINS_MISSED = 1e4  # scores are logarithms of costs, so any score with margins beats this
 
 
@@ -46,7 +50,13 @@ def build(
         )
     )
     readings = [
-        Reading(name=name, has_set_point=name in goal.tracked, rest=points[name], filter=seconds)
+        Reading(
+            name=name,
+            has_set_point=name in goal.tracked,
+            rest=points[name],
+            filter=seconds,
+            valid=simulation.valid_ranges[name],
+        )
         for name, seconds in zip(names, _tidy(filters), strict=True)
     ]
     actuators = [
@@ -79,10 +89,26 @@ def pid_controller(simulation: ClosedLoop, pids: Mapping[str, Pid]) -> Controlle
     return build(simulation, names, gains, filters, biases)
 
 
-def margin_shortfall(margins: Margins, phase: float, gain: float) -> float:
+def margin_shortfall(margins: Margins, goal: Goal, reserve: bool = False) -> float:
+    """Zero if the goal's margins hold. A factor of 1.02 counts as much as a degree."""
     if not margins.stable:
         return 1000.0
-    return max(phase - margins.phase, 0) + 50 * max(np.log(gain / margins.gain), 0)
+    phase, gain, peak = goal.phase_margin, goal.gain_margin, goal.sensitivity_limit
+    if reserve:
+        phase, gain = phase + PHASE_RESERVE, gain * GAIN_RESERVE
+        peak = 1 + SENSITIVITY_RESERVE * (peak - 1)
+    factors = np.log([gain / margins.gain, margins.sensitivity / peak])
+    return max(phase - margins.phase, 0) + 50 * float(factors.clip(0).sum())
+
+
+def load_score(simulation: ClosedLoop, controller: Controller) -> float:
+    """A schedule of set points can be followed with no integral action. A load cannot be removed.
+
+    Its error should be small, and die away at least as fast as the plant responds.
+    """
+    errors, recovery = simulation.load_rejection(controller)
+    slowness = np.log(recovery.max(axis=0) / simulation.response_time).clip(0)
+    return float(LOAD_WEIGHT * np.log(errors).mean() + RECOVERY_PENALTY * slowness.sum())
 
 
 def excesses(simulation: ClosedLoop, imagined: Imagined, travel_allowed: np.ndarray) -> np.ndarray:
@@ -90,26 +116,24 @@ def excesses(simulation: ClosedLoop, imagined: Imagined, travel_allowed: np.ndar
     tolerances = np.array([wish.tolerance for wish in simulation.goal.outputs.values()])
     shares = [
         imagined.travel / travel_allowed - 1,
-        imagined.offsets / simulation.offsets_allowed - 1,
         imagined.beyond_limits / tolerances,
     ]
     return np.concatenate(shares).clip(0)
 
 
 def score(simulation: ClosedLoop, travel_allowed: np.ndarray, controller: Controller) -> float:
-    goal = simulation.goal
-    wanted = goal.phase_margin + PHASE_RESERVE, goal.gain_margin * GAIN_RESERVE
-    if shortfall := margin_shortfall(simulation.margins(controller), *wanted):
+    if shortfall := margin_shortfall(simulation.margins(controller), simulation.goal, reserve=True):
         return MARGINS_MISSED + shortfall
     imagined = simulation.imagine(controller)
     missed = excesses(simulation, imagined, TRAVEL_RESERVE * travel_allowed)
-    return float(np.log(imagined.costs.mean() + 1e-300) + PENALTY * np.log1p(missed).sum())
+    cost = np.log(imagined.costs.mean() + 1e-300) + PENALTY * np.log1p(missed).sum()
+    return float(cost) + load_score(simulation, controller)
 
 
 def evolve(
     objective: Callable[[np.ndarray], float],
     seeds: np.ndarray,
-    spread: float,
+    spread: float | np.ndarray,
     rng: np.random.Generator,
     progress: Progress,
 ) -> np.ndarray:
@@ -137,14 +161,13 @@ def evolve(
 
 def tune(
     simulation: ClosedLoop,
-    found: Reactions,
     travel_allowed: np.ndarray,
     rng: np.random.Generator,
     progress: Progress,
 ) -> Controller:
     """The best PID, and from it the best linear feedback if the goal asks for that."""
     goal, objective = simulation.goal, partial(score, simulation, travel_allowed)
-    loops = loop_reactions(goal, found)
+    loops = loop_reactions(goal, simulation.reactions)
 
     def as_pid(logs: np.ndarray) -> Controller:
         """From logarithms of the gain, and of the integral, derivative and filter times."""
@@ -160,17 +183,16 @@ def tune(
             )
         return pid_controller(simulation, pids)
 
-    ladder = [
-        (gain, slow, lead, 0)
-        for gain in range(-5, 12)
-        for slow, lead in ((-2, -2), (0, -2), (0, 1), (2, 0), (3, 2))
-    ]
+    # Finer near the rule of thumb, where the best controller usually is.
+    gains = (*range(-5, -1), *np.arange(-1.5, 1, 0.25), *range(1, 12))
+    shapes = (-2, -2, 0), (-0.7, 0, 0), (0, -2, 0), (0, 1, 0), (2, 0, 0), (3, 2, 0)
+    ladder = [(gain, *shape) for gain in gains for shape in shapes]
     seeds = np.tile(np.array(ladder, dtype=float), len(loops))
     stages = 1 + (goal.policy == "linear")
     best = evolve(
         lambda logs: objective(as_pid(logs)),
         seeds,
-        0.6,
+        np.tile(SPREADS, len(loops)),
         rng,
         lambda n, total: progress(n, stages * total),
     )

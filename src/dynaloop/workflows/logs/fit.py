@@ -17,9 +17,9 @@ from dynaloop.data.log import Layout, Log, read_log
 from dynaloop.models.sysid.identify import Identified, identify, sample_time
 from dynaloop.models.sysid.model import PlantModel, Signal
 from dynaloop.planning.goal import Goal
-from dynaloop.planning.pid.reaction import reactions
+from dynaloop.planning.pid.reaction import delayed, reactions
 from dynaloop.runs.result import Result
-from dynaloop.workflows.logs import fitness
+from dynaloop.workflows.logs import fitness, polling
 from dynaloop.workflows.logs.curves import ensemble_curves, thinned
 from dynaloop.workflows.logs.directions import agreement
 from dynaloop.workflows.logs.goals import goal_template
@@ -208,6 +208,11 @@ def run(recipe: Recipe, progress: Progress) -> Result:
         )
     problems += fitness.simulation_problems(model, held_out, "held-out time")
     problems += fitness.sign_problems(model, effects, feedback)
+    missed = np.where(found.scored[:, None], log.outputs[found.rows] - found.held_out, np.nan)
+    typical = np.median(responses[:, : len(inputs)], axis=0)
+    seconds = polling.logged_late(raw.with_inputs(moved), log, found.rows, missed, typical)
+    late = dict(zip(inputs, seconds, strict=True))
+    notes += polling.polling_notes(late)
 
     slowest = max(each.seconds for row in effects for each in row)
     responses = responses[:, :, : int(6 * slowest / dt) + 10]
@@ -225,7 +230,7 @@ def run(recipe: Recipe, progress: Progress) -> Result:
         notes += test_notes + differences
         problems += poor and (differences or poor)
 
-    goal = goal_template(model, effects)
+    goal = goal_template(model, delayed(effects, np.array(seconds)))
     problems = problems or agreement(model, Goal.checked(tomllib.loads(goal))).problems
     summary = {
         "fit_to_plan_on": not problems,
@@ -241,6 +246,7 @@ def run(recipe: Recipe, progress: Progress) -> Result:
             drive: dict(zip(recipe.outputs, map(asdict, row), strict=True))
             for drive, row in zip(drives, effects, strict=True)
         },
+        "logged_late": late,
         "dt": dt,
         "warmup": found.warmup,
         "episodes": len(raw.episodes),

@@ -40,16 +40,23 @@ def _in_order(what: str, values: Any, signals: tuple[Signal, ...]) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class FittedModel(PlantModel):
-    """A plant's model, with the reaction of each output to each input and disturbance."""
+    """A plant's model, with the reaction of each output to each input and disturbance.
+
+    Attributes:
+        logged_late: For each input, the seconds by which the log may have shown its changes late.
+    """
 
     reactions: tuple[list[Reaction], ...] = ()
     layout: Layout = Layout((), ())  # noqa: RUF009
+    logged_late: tuple[float, ...] = ()
 
     @classmethod
     def from_document(cls, stored: Mapping[str, Any]) -> "FittedModel":
         model, effects = PlantModel.from_dict(stored["model"]), stored["summary"]["effects"]
         found = tuple([Reaction(**each) for each in row.values()] for row in effects.values())
         parts = {field.name: getattr(model, field.name) for field in fields(model)}
+        late = stored["summary"].get("logged_late", {})
+        parts["logged_late"] = tuple(float(late.get(each.name, 0)) for each in model.inputs)
         return cls(**parts, reactions=found, layout=Layout(**stored["layout"] | {"episode": None}))
 
     def __repr__(self) -> str:

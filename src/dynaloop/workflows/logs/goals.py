@@ -1,5 +1,6 @@
 """A continuous goal against its model: one to start from, and the checks on what comes back."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,8 @@ duration = {duration:g}  # of one trial
 policy = "pid"  # or "linear": every reading feeds every input, with feedforward
 phase_margin = 45  # degrees, held on every plausible model
 gain_margin = 2
+# max_sensitivity = 2  # the most by which the loop may amplify a disturbance (Ms)
+# latency = {dt:g}  # from a reading to its input taking effect; the margins allow for it
 max_travel = 2  # each input may move this many times as far as under the baseline
 """
 OUTPUT = """
@@ -32,12 +35,13 @@ start = {start:.6g}  # a trial starts at rest here
 tolerance = {tolerance:.1g}  # an error of this size costs 1
 # min = {low:.6g}  # limits that the reading should not pass
 # max = {high:.6g}
+# valid = [{low:.6g}, {high:.6g}]  # give the sensor's whole range: a reading outside it is a fault
 """
 INPUT = """
 [inputs.{name}]
 min = {low!r}
 max = {high!r}
-safe = {safe!r}  # applied while a reading is missing or NaN
+safe = {safe!r}  # A GUESS TO CONFIRM: applied while a reading is faulty{effect}
 # rate_limit = {rate:.1g}  # per second
 effort_price = 0  # cost per unit of the input's mean size
 travel_price = {price:.1g}  # cost per unit moved per second
@@ -83,11 +87,21 @@ def _levels(model: PlantModel, drive: int, output: int, reaction: Reaction) -> l
     return [round(level, digits) for level in levels.tolist()]
 
 
+def _effect_of(change: float, reactions: Sequence[Reaction], model: PlantModel) -> str:
+    """No log shows which way is safe, so the goal says where its guess leads."""
+    moves = [
+        f"{quoted(output.name)} {'UP' if change * reaction.gain > 0 else 'down'}"
+        for output, reaction in zip(model.outputs, reactions, strict=True)
+        if abs(change * reaction.gain) > 0.2 * output.spread
+    ]
+    return f". It drives {', '.join(moves)}" if moves else ""
+
+
 def goal_template(model: PlantModel, found: Reactions) -> str:
     pairs = pair_up(model, found, list(range(len(model.outputs))))
     slowest = max(found[drive][output].seconds for drive, output in pairs.items())
     hold = float(f"{np.clip(3 * slowest, 20 * model.dt, MAX_STEPS / 4 * model.dt):.2g}")
-    parts = [TEMPLATE.format(duration=3 * hold)]
+    parts = [TEMPLATE.format(duration=3 * hold, dt=model.dt)]
     for index, signal in enumerate(model.outputs):
         line = f"# set_points = [[0, {signal.mean:.3g}]]"
         for drive in (drive for drive, output in pairs.items() if output == index):
@@ -104,8 +118,9 @@ def goal_template(model: PlantModel, found: Reactions) -> str:
         line = f"# controls = {quoted(model.outputs[0].name)}"
         if index in pairs:
             line = f"controls = {quoted(model.outputs[pairs[index]].name)}"
-        fields = vars(signal) | {"name": quoted(signal.name), "controls": line}
         safe = min(max(0.0, signal.low), signal.high)
+        effect = _effect_of(safe - signal.mean, found[index], model)
+        fields = vars(signal) | {"name": quoted(signal.name), "controls": line, "effect": effect}
         parts.append(
             INPUT.format(**fields, safe=safe, rate=10 * span / slowest, price=0.1 * slowest / span)
         )
@@ -164,7 +179,8 @@ def read_goal(file: GoalFile, model: PlantModel, found: Reactions) -> Goal:
     for signal, sensor in zip(model.outputs, model.sensors, strict=True):
         wish = outputs[signal.name]
         if wish.start is None:
-            outputs[signal.name] = wish.model_copy(update={"start": signal.first})
+            started = wish.model_dump() | {"start": signal.first}
+            outputs[signal.name] = file.checked(OutputGoal, started, "outputs", signal.name)
         low, high = (np.nan if limit is None else limit for limit in (sensor.low, sensor.high))
         for _, value in wish.set_points or ():
             if value >= high or value <= low:

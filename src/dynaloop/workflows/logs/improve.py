@@ -17,7 +17,6 @@ from dynaloop.planning.goal import Goal
 from dynaloop.planning.pid.closed_loop import ClosedLoop, Imagined
 from dynaloop.planning.pid.controller import Controller
 from dynaloop.planning.pid.margins import Margins
-from dynaloop.planning.pid.reaction import response_time
 from dynaloop.planning.pid.search import margin_shortfall, pid_controller, tune
 from dynaloop.runs.result import Result
 from dynaloop.workflows.logs.curves import ensemble_curves, thinned
@@ -26,7 +25,6 @@ from dynaloop.workflows.logs.fitted import FittedModel
 from dynaloop.workflows.logs.goals import check_reach, read_goal
 from dynaloop.workflows.logs.sources import Source, document, name_of, opened
 
-SETTLING = 6  # times the plant's response time, for rejecting a load
 MAX_SHARE_OUTSIDE = 0.2
 
 
@@ -86,7 +84,7 @@ def _figures(
         "imagined_cost_range": [float(imagined.costs.min()), float(imagined.costs.max())],
         "margins": asdict(margins),
         "travel": dict(zip(goal.inputs, imagined.travel.tolist(), strict=True)),
-        "offset": dict(zip(goal.tracked, imagined.offsets.tolist(), strict=True)),
+        "offset": dict(zip(goal.tracked, simulation.offsets(controller).tolist(), strict=True)),
         "beyond_limits": dict(zip(goal.outputs, imagined.beyond_limits.tolist(), strict=True)),
         "time_outside_data": {each.name: each.share_outside for each in covered},
         "controller": controller.model_dump(by_alias=True),
@@ -118,8 +116,7 @@ def _warnings(
         for name, share in new["time_outside_data"].items()
         if share > MAX_SHARE_OUTSIDE
     ]
-    goal = simulation.goal
-    if margin_shortfall(Margins(**old["margins"]), goal.phase_margin, goal.gain_margin):
+    if margin_shortfall(Margins(**old["margins"]), simulation.goal):
         state = "misses the goal's margins" if old["margins"]["stable"] else "is unstable"
         warnings.append(f"The baseline {state} on at least one plausible model.")
     elif new["imagined_cost"] >= old["imagined_cost"]:
@@ -155,9 +152,12 @@ def run(recipe: Recipe, progress: Progress) -> Result:
     if agreed.problems:
         raise file.error(("outputs", goal.tracked[0], "set_points"), agreed.problems[0])
     model = replace(model, members=agreed.members)
-    settling = SETTLING * response_time(goal, model.reactions)
     rng = np.random.default_rng(derive_seed(recipe.seed, "improve"))
-    simulation = ClosedLoop(model, goal, settling, rng)
+    late = [
+        found if wish.logged_late is None else wish.logged_late
+        for wish, found in zip(goal.inputs.values(), model.logged_late, strict=True)
+    ]
+    simulation = ClosedLoop(model, goal, model.reactions, np.array(late), rng)
     check_reach(file, simulation)
     baseline = _baseline(file, simulation)
     moved = simulation.imagine(baseline).travel
@@ -167,15 +167,16 @@ def run(recipe: Recipe, progress: Progress) -> Result:
     )
     controllers = {
         "baseline": baseline,
-        "improved": tune(simulation, model.reactions, allowed, rng, progress),
+        "improved": tune(simulation, allowed, rng, progress),
     }
     margins = {name: simulation.margins(each) for name, each in controllers.items()}
-    if margin_shortfall(margins["improved"], goal.phase_margin, goal.gain_margin):
+    if margin_shortfall(margins["improved"], goal):
         raise file.error(
             ("phase_margin",),
-            f"No controller was found that holds {goal.phase_margin:g} degrees and a gain "
-            f"margin of {goal.gain_margin:g} on every plausible model. Lower them, check "
-            "which output each input controls, or fit to more data.",
+            f"No controller was found that holds {goal.phase_margin:g} degrees, a gain "
+            f"margin of {goal.gain_margin:g} and a peak sensitivity of "
+            f"{goal.sensitivity_limit:.3g} on every plausible model. Relax them, check which "
+            "output each input controls, or fit to more data.",
         )
     simulation.redraw_noise(rng)  # the search has fitted itself to the noise that it saw
     imagined = {name: simulation.imagine(each) for name, each in controllers.items()}
@@ -191,6 +192,7 @@ def run(recipe: Recipe, progress: Progress) -> Result:
         + agreed.warnings
         + _warnings(simulation, figures["baseline"], figures["improved"], allowed),
         "goal": goal.model_dump(mode="json", exclude_none=True),
+        "extra_delay": dict(zip(goal.inputs, simulation.extra_delays.tolist(), strict=True)),
         "members": len(model.members),
         "budget": asdict(Budget(real=real, imagined=simulation.steps_taken)),
     }

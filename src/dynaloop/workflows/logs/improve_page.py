@@ -34,6 +34,9 @@ def _figures(each: Json) -> dict[str, str]:
         "phase margin": f"{margins['phase']:.0f}°" if margins["stable"] else "unstable",
         "gain margin": f"{margins['gain']:.3g}" if margins["stable"] else "unstable",
     }
+    if "sensitivity" in margins:
+        peak = f"{margins['sensitivity']:.3g}"
+        rows["peak sensitivity"] = peak if margins["stable"] else "unstable"
     rows |= {f"travel of {name}": f"{value:.4g}" for name, value in each["travel"].items()}
     rows |= {
         f"offset of {name} after a load": f"{value:.2g}" for name, value in each["offset"].items()
@@ -61,22 +64,38 @@ def _gains(summary: Json) -> Table:
     return Table(["", *("kp", "ki", "kd", "feedforward")[: len(kinds)], "filter (s)", "bias"], rows)
 
 
+def _faults(controller: Json) -> str:
+    ranges = [
+        "{} is outside {:g} to {:g}".format(reading["name"], *reading["valid"])
+        for reading in controller["readings"]
+        if "valid" in reading
+    ]
+    safe = ", ".join(f"{each['name']} goes to {each['safe']:g}" for each in controller["actuators"])
+    return f"While {' or '.join(['a reading is NaN', *ranges])}, {safe}. Confirm that this is safe."
+
+
 def page(summary: Json, details: Json) -> Page:
     old, new = (_figures(summary[name]) for name in COLOURS)
     signals = summary["goal"]["outputs"], summary["goal"]["inputs"]
+    faults = _faults(summary["improved"]["controller"])
+    delays = "".join(
+        f" Margins allow for {name} acting up to {seconds:g} s later than in the model."
+        for name, seconds in summary.get("extra_delay", {}).items()
+    )
     sections = [
         budget_section({"Log and search": summary["budget"]}),
         Section(
             "The controllers",
             "input = bias + kp e + ki (integral of e) − kd (rate of the filtered reading), where e "
             "is the set point less the filtered reading. They run every "
-            f"{summary['improved']['controller']['dt']:g} s, with limits and anti-windup.",
+            f"{summary['improved']['controller']['dt']:g} s, with limits and anti-windup. "
+            + faults,
             _gains(summary),
         ),
         Section(
             "In imagination",
             f"On {summary['members']} plausible models, with sensor noise. Margins and offsets are "
-            "the worst of them.",
+            f"the worst of them.{delays}",
             side_by_side({"baseline": old, "improved": new}),
         ),
         Section(
@@ -92,6 +111,7 @@ def page(summary: Json, details: Json) -> Page:
         f"In imagination the cost goes from {old['imagined cost']} to {new['imagined cost']}, "
         f"with a phase margin of {new['phase margin']}.",
         *warnings,
+        faults,
         "Nothing has been measured. Next, `dynaloop export` the controller, log a trial of it and "
         "of the baseline, and give both to `dynaloop verdict`.",
     ]
