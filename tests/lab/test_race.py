@@ -44,7 +44,7 @@ def test_the_race_is_the_librarys_agent():
     assert np.array_equal(view(race)["q"], alone.q_table.ravel())
     assert view(race)["budget"] == {"real": 1000, "imagined": 50_000}
     assert view(race)["curves"]["goals"][-1] == alone.episodes.returns.sum()
-    assert view(race, "b")["beliefs"] is None
+    assert view(race, "b")["model_view"] is None
 
 
 @pytest.mark.parametrize("agent", AGENTS)
@@ -78,8 +78,8 @@ def test_the_sums_of_a_step_add_up_to_its_change_in_q(agent):
         pairs = listed if agent == "dyna" else slice(None)
         assert q[pairs] == pytest.approx(after["q"][pairs])
         assert (
-            after["beliefs"] is None
-            or after["beliefs"]["leads_to"][after["step"]["taken"]] == after["cell"]
+            after["model_view"] is None
+            or after["model_view"]["leads_to"][after["step"]["taken"]] == after["cell"]
         )
 
 
@@ -109,20 +109,20 @@ def test_an_edit_that_changes_nothing_keeps_the_race_reproducible():
 
 
 @pytest.mark.parametrize("model", ["last", "counts"])
-def test_beliefs_lag_behind_an_edit_and_then_catch_up(model):
+def test_the_model_lags_behind_an_edit_and_then_catches_up(model):
     race = race_of(layout=CORRIDOR, epsilon=1, model=model)
-    assert view(race)["beliefs"]["grid"] == ["?????", "?????"]
+    assert view(race)["model_view"]["grid"] == ["?????", "?????"]
     race.advance(1000)
     race.paint(Stroke(cells=[2], mark="#"))
     race.paint(Stroke(cells=[9], mark="G"))
-    beliefs = view(race)["beliefs"]
+    model_view = view(race)["model_view"]
     assert view(race)["grid"] == ["S.#..", "....G"]
-    assert beliefs["grid"] == ["....G", "....."]
+    assert model_view["grid"] == ["....G", "....."]
     into_wall, into_old_goal, into_new_goal = [4 * 1 + 1, 4 * 3 + 3, 4 * 7], 4 * 3 + 1, 4 * 8 + 1
-    assert set(beliefs["wrong"]) == {*into_wall, into_old_goal, into_new_goal}
+    assert set(model_view["wrong"]) == {*into_wall, into_old_goal, into_new_goal}
     race.advance(5000)
-    beliefs = view(race)["beliefs"]
-    assert (beliefs["grid"], list(beliefs["wrong"])) == (["..#..", "....G"], [])
+    model_view = view(race)["model_view"]
+    assert (model_view["grid"], list(model_view["wrong"])) == (["..#..", "....G"], [])
 
 
 def test_on_a_slippery_floor_only_counting_gets_the_maze_right():
@@ -132,15 +132,15 @@ def test_on_a_slippery_floor_only_counting_gets_the_maze_right():
             race = race_of(layout="S.....\n.##.#.\n.....G\n", epsilon=1, model=model, seed=seed)
             race.tune({"slip": 0.3})
             race.advance(20_000)
-            wrong[model] = len(view(race)["beliefs"]["wrong"])
+            wrong[model] = len(view(race)["model_view"]["wrong"])
         assert wrong["counts"] == 0 < wrong["last"]
 
 
 def test_the_shortcut_story_ends_as_it_is_told():
     race = race_of("shortcut-maze")
     race.advance(story("shortcut-maze")["ends_at"])
-    assert view(race, "a")["grid"][3] == view(race, "a")["beliefs"]["grid"][3] == ".#######."
-    assert view(race, "b")["beliefs"]["grid"][3] == ".########"
+    assert view(race, "a")["grid"][3] == view(race, "a")["model_view"]["grid"][3] == ".#######."
+    assert view(race, "b")["model_view"]["grid"][3] == ".########"
 
 
 def test_a_drawn_wall_survives_the_storys_change():

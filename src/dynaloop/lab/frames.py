@@ -47,10 +47,10 @@ def _believed_grid(
     return grid
 
 
-def _beliefs(agent: Any, world: Any, ages: np.ndarray) -> dict[str, Any]:
+def _model_view(agent: Any, world: Any, ages: np.ndarray) -> dict[str, Any]:
     leads_to, chance, pays = _likeliest(agent.model.as_mdp())
     truly_leads_to, _, truly_pays = _likeliest(world.mdp)
-    # No step starts inside a wall or a goal, so beliefs about those could never be corrected.
+    # No step starts inside a wall or a goal, so predictions for those could never be corrected.
     usable = np.repeat((world.grid != WALL) & (world.grid != GOAL), len(MOVES))
     differs = (leads_to != truly_leads_to) | (pays != truly_pays)
     return {
@@ -100,7 +100,7 @@ def view(agent: Any, marks: np.ndarray, explain: bool) -> dict[str, Any]:
         "cell": world.position["state"][0] if budget.real else world.mdp.start_states[0],
         "ages": ages,
         "q": agent.q_table.ravel(),
-        "beliefs": _beliefs(agent, world, ages) if uses_model else None,
+        "model_view": _model_view(agent, world, ages) if uses_model else None,
         "imagined": [(_pair(u), u.after - u.before) for u in updates if u.imagined],
         "budget": {"real": budget.real, "imagined": budget.imagined},
         "curves": _curves(agent, marks),

@@ -43,6 +43,40 @@ class Imagined:
     runs: Runs
 
 
+def run_loop(
+    model: PlantModel,
+    goal: Goal,
+    controller: Controller,
+    starts: list[Equilibrium],
+    noise: np.ndarray,
+    set_points: np.ndarray,
+    disturbances: np.ndarray,
+    drives: np.ndarray,
+) -> Runs:
+    """Each member from its start, with its `noise`. `drives` are the loads, in standard units."""
+    outputs, shape = len(model.outputs), (len(starts), len(drives))
+    signals = np.empty((*shape, outputs + disturbances.shape[1]))
+    signals[..., outputs:] = disturbances
+    applied, targets = np.empty((*shape, len(model.inputs))), controller.targets(set_points)
+    scale = np.array([(s.mean, s.spread) for s in model.outputs + model.inputs]).T.copy()
+    for index, (member, start) in enumerate(zip(model.members, starts, strict=True)):
+        kernels.closed_loop(
+            controller.law,
+            controller.new_memory(),
+            controller.wiring(goal),
+            targets,
+            member.packed,
+            start.states.copy(),
+            member.scratch(),
+            (np.zeros(outputs), model.clips, noise[index], model.resolution),
+            scale,
+            np.vstack([start.inputs, drives]),
+            signals[index],
+            applied[index],
+        )
+    return Runs(signals[..., :outputs], applied)
+
+
 class ClosedLoop:
     """Runs the goal's schedule, and analyses the loop at its set points.
 
@@ -123,31 +157,9 @@ class ClosedLoop:
 
     def _run(self, controller: Controller, drives: np.ndarray) -> Runs:
         """For as many steps as `drives` has rows."""
-        model, outputs, count = self.model, len(self.model.outputs), len(self.low)
-        shape = len(model.members), len(drives)
-        signals = np.empty((*shape, outputs + self.disturbances.shape[1]))
-        signals[..., outputs:] = self.disturbances[: len(drives)]
-        applied, targets = np.empty((*shape, count)), controller.targets(self.set_points)
-        scale = np.array(
-            [(each.mean, each.spread) for each in model.outputs + model.inputs]
-        ).T.copy()
-        for index, (member, start) in enumerate(zip(model.members, self.starts, strict=True)):
-            kernels.closed_loop(
-                controller.law,
-                controller.new_memory(),
-                controller.wiring(self.goal),
-                targets,
-                member.packed,
-                start.states.copy(),
-                member.scratch(),
-                (np.zeros(outputs), model.clips, self.noise[index], model.resolution),
-                scale,
-                np.vstack([start.inputs, drives]),
-                signals[index],
-                applied[index],
-            )
-            self.steps_taken += shape[1]
-        return Runs(signals[..., :outputs], applied)
+        self.steps_taken += len(self.starts) * len(drives)
+        schedule = self.set_points, self.disturbances[: len(drives)], drives
+        return run_loop(self.model, self.goal, controller, self.starts, self.noise, *schedule)
 
     def imagine(self, controller: Controller) -> Imagined:
         runs = self._run(controller, self.drives[: self.steps])

@@ -7,7 +7,7 @@ import numpy as np
 from dynaloop.models.sysid.member import Equilibrium
 from dynaloop.models.sysid.model import PlantModel
 from dynaloop.planning.goal import Goal
-from dynaloop.planning.pid import kernels
+from dynaloop.planning.pid.closed_loop import run_loop
 from dynaloop.planning.pid.controller import Controller
 from dynaloop.workflows.logs.trials import Trial, replay
 
@@ -56,29 +56,10 @@ class Conditions:
 
     def imagine(self, controller: Controller) -> tuple[np.ndarray, np.ndarray]:
         """The readings and the inputs, with the axes (member, step, signal)."""
-        model, trial, outputs = self.model, self.trial, len(self.model.outputs)
-        steps, count = trial.inputs.shape
-        signals = np.tile(np.hstack([trial.logged, trial.disturbances]), (len(self.starts), 1, 1))
-        applied = np.empty((len(self.starts), steps, count))
+        model, trial, (steps, count) = self.model, self.trial, self.trial.inputs.shape
         loads = np.tile(model.drives.mean[:count] + self.load, (steps, 1))
         drives = model.drives.standard(np.hstack([loads, trial.disturbances]))
-        targets = controller.targets(self.goal.set_points(np.arange(steps) * model.dt))
-        scale = np.array([(s.mean, s.spread) for s in model.outputs + model.inputs]).T.copy()
-        for member, start, read, moved in zip(
-            model.members, self.starts, signals, applied, strict=True
-        ):
-            kernels.closed_loop(
-                controller.law,
-                controller.new_memory(),
-                controller.wiring(self.goal),
-                targets,
-                member.packed,
-                start.states.copy(),
-                member.scratch(),
-                (np.zeros(outputs), model.clips, self.noise, model.resolution),
-                scale,
-                np.vstack([start.inputs, drives]),
-                read,
-                moved,
-            )
-        return np.array([trial.bridged(read[:, :outputs]) for read in signals]), applied
+        schedule = self.goal.set_points(np.arange(steps) * model.dt), trial.disturbances, drives
+        noise = np.tile(self.noise, (len(self.starts), 1, 1))
+        readings, applied = run_loop(model, self.goal, controller, self.starts, noise, *schedule)
+        return np.array([trial.bridged(each) for each in readings]), applied

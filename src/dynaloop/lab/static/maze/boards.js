@@ -136,8 +136,8 @@ function drawNoModel({ pen, width, height }) {
 }
 
 export function drawBelief(canvas, { width, height }, view, cursor) {
-  if (!view.beliefs) return drawNoModel(surface(canvas, width, height));
-  const board = new Board(canvas, width, view.beliefs.grid);
+  if (!view.model_view) return drawNoModel(surface(canvas, width, height));
+  const board = new Board(canvas, width, view.model_view.grid);
   const { pen, size } = board;
   board.rule();
   drawFog(board);
@@ -156,7 +156,7 @@ export function drawBelief(canvas, { width, height }, view, cursor) {
     );
   }
   pen.globalAlpha = 1;
-  for (const pair of view.beliefs.wrong) {
+  for (const pair of view.model_view.wrong) {
     const [x, y] = board.at(cellOf(pair), moveOf(pair), 0.32);
     const arm = size * 0.07;
     disc(pen, x, y, size * 0.2, colours.real, colours.card, 1.5);

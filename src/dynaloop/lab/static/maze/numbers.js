@@ -13,7 +13,7 @@ const change = (update) => Math.abs(update.after - update.before);
 const short = (number) => String(Number(number.toPrecision(3)));
 
 function prediction(view, pair) {
-  const [cell, chance] = [view.beliefs.leads_to[pair], view.beliefs.chance[pair]];
+  const [cell, chance] = [view.model_view.leads_to[pair], view.model_view.chance[pair]];
   if (cell < 0) return "unknown";
   const outcome = cell === cellOf(pair) ? "stays put" : `leads to ${place(view, cell)}`;
   return chance < 1 ? `${outcome}, ${Math.round(100 * chance)}%` : outcome;
@@ -28,7 +28,7 @@ function story(view) {
   const landed = place(view, view.cell);
   const move = taken === null ? "Its move" : pairName(view, taken);
   const items = [item("real", "Act.", `${move} ends at ${landed}.`)];
-  if (!view.beliefs) return [...items, item("", "Learn.", "One update, from that step alone.")];
+  if (!view.model_view) return [...items, item("", "Learn.", "One update, from that step alone.")];
   const learnt =
     taken === null ? "It counts the outcome." : `That move ${prediction(view, taken)}.`;
   const spent = view.budget.imagined - view.imagined_before;
@@ -69,10 +69,10 @@ export function cellFacts(view, cell) {
   const rows = MOVES.map(({ name }, action) => {
     const [pair, age] = [4 * cell + action, view.ages[4 * cell + action]];
     const tried = span("real", age < 0 ? "never" : `${plural(age, "step")} ago`);
-    const belief = view.beliefs ? [span("imagined", prediction(view, pair))] : [];
+    const belief = view.model_view ? [span("imagined", prediction(view, pair))] : [];
     return [name, fixed(view.q[pair], 4), tried, ...belief];
   });
   const kind = { "#": "wall", G: "goal", S: "start", ".": "floor" }[view.grid.join("")[cell]];
   const title = element("b", {}, `${place(view, cell)} ${kind}`);
-  return table([title, "Q", "last tried", ...(view.beliefs ? ["its model says"] : [])], rows);
+  return table([title, "Q", "last tried", ...(view.model_view ? ["its model says"] : [])], rows);
 }

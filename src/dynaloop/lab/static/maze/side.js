@@ -15,9 +15,9 @@ const ARROWS = { ArrowUp: [-1, 0], ArrowRight: [0, 1], ArrowDown: [1, 0], ArrowL
 const inspector = $("#inspector");
 const within = (value, size) => Math.max(0, Math.min(size - 1, value));
 
-function modelNote(beliefs) {
-  if (!beliefs) return "";
-  const { wrong, known, moves } = beliefs;
+function modelNote(modelView) {
+  if (!modelView) return "";
+  const { wrong, known, moves } = modelView;
   return wrong.length
     ? `wrong about ${plural(wrong.length, "move")}`
     : `knows ${known} of ${moves} moves`;
@@ -49,14 +49,14 @@ export class Side {
     repaintWith(this.root, () => this.view && (this.measure(), this.draw()));
   }
 
-  showSetup(entrant, { grid, beliefs }) {
+  showSetup(entrant, { grid, model_view: modelView }) {
     this.select.value = entrant.agent;
     for (const { setting, root, show } of this.sliders) {
       root.hidden = !this.agents[entrant.agent].controls.includes(setting);
       show(entrant[setting]);
     }
     [this.rows, this.columns] = [grid.length, grid[0].length];
-    this.root.classList.toggle("no-model", !beliefs);
+    this.root.classList.toggle("no-model", !modelView);
     this.root.style.setProperty("--shape", `${this.columns} / ${this.rows}`);
     this.measure();
   }
@@ -76,9 +76,9 @@ export class Side {
     setText(figures.imagined, count(view.budget.imagined));
     setText(figures.goals, count(view.curves.goals.at(-1)));
     setText(figures.length, view.curves.last_length ? count(view.curves.last_length) : "–");
-    setText(figures.model, modelNote(view.beliefs));
-    figures.model.classList.toggle("mistaken", view.beliefs?.wrong.length > 0);
-    const rows = view.beliefs?.grid.join(" ");
+    setText(figures.model, modelNote(view.model_view));
+    figures.model.classList.toggle("mistaken", view.model_view?.wrong.length > 0);
+    const rows = view.model_view?.grid.join(" ");
     this.belief.ariaLabel = rows ? `The imagined world, row by row: ${rows}` : "It has no model";
     this.draw();
   }
