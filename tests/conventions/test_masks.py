@@ -164,3 +164,17 @@ def test_four_flags_in_info_that_repeat_the_method_are_read_as_the_methods():
     world.action_space, world.action_masks = MultiBinary(2), lambda: np.array([1, 0, 1, 1])
     masks = ActionMasks(Discrete(1), world.action_space, world)
     assert list(masks.of_step(0, {"action_mask": world.action_masks()})) == [1, 1, 0, 0]
+
+
+def test_a_mask_in_info_may_have_the_methods_name():
+    class Plural(gym.Env):
+        observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(3)
+
+        def reset(self, *, seed=None, options=None):
+            return 0, {"action_masks": [False, True, False]}
+
+        def step(self, action):
+            return 0, float(action == 1), True, False, {}
+
+    assert dl.Dyna(Plural(), seed=0).learn(50).episodes.returns.min() == 1
+    assert dl.evaluate(lambda seen, action_masks: action_masks.index(True), Plural(), 2).mean == 1

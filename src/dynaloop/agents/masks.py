@@ -13,7 +13,7 @@ from dynaloop.core.errors import DynaloopError
 from dynaloop.core.ownership import layers
 from dynaloop.core.spaces import is_discrete, subspaces
 
-KEY = "action_mask"
+KEY, PLURAL = "action_mask", "action_masks"
 REMEMBERED = 1024  # readings, since a world gives the same few masks again and again
 
 Mask = bytes
@@ -125,9 +125,9 @@ class ActionMasks:
     def of_step(self, observation: Any, info: Mapping[str, Any], last: bool = False) -> Mask | None:
         """The mask after a reset or a step. After an episode's `last`, it may allow nothing."""
         mask = None
-        if KEY in info and self._reads_info:
+        if (told := info.get(KEY, info.get(PLURAL))) is not None and self._reads_info:
             method = self.layout.is_ambiguous and self._method  # which `info` may only repeat
-            mask = self._read(info[KEY], joint=not (method and np.array_equal(info[KEY], method())))
+            mask = self._read(told, joint=not (method and np.array_equal(told, method())))
             self.given_joint = self.has_env_without_method
         if self._method is not None:
             mask = _both(mask, self._read(self._method(), joint=False))
@@ -139,7 +139,7 @@ class ActionMasks:
         """The mask in the environment's own form, for a policy that reads masks for itself."""
         if self._method is not None:
             return self._method()
-        return info.get(KEY, observation[KEY] if self.in_observation else None)
+        return info.get(KEY, info.get(PLURAL, observation[KEY] if self.in_observation else None))
 
     def of_loop(self, observation: Any, mask: Any, last: bool = False) -> Mask | None:
         """The mask in a user's own loop, where `mask` is what the environment gave, if any."""
