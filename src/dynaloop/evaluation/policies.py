@@ -106,7 +106,7 @@ class OpenLoopPolicy:
     """
 
     def __init__(self, space: gym.Space, action: Any, seed: int) -> None:
-        self.space, self.action, self.seed = deepcopy(space), action, seed
+        self.space, self.action = deepcopy(space), action
         self.space.seed(seed)
         self._codec: Any = Codec(space, "action") if is_discrete(space) else None
 

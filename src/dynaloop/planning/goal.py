@@ -163,6 +163,10 @@ class Goal(Settings):
     def tracked(self) -> list[str]:
         return [name for name, wish in self.outputs.items() if wish.set_points]
 
+    def steps(self, dt: float) -> int:
+        """In one trial."""
+        return round(self.duration / dt)
+
     def set_points(self, times: np.ndarray) -> np.ndarray:
         schedules = [wish.set_points for wish in self.outputs.values() if wish.set_points]
         return np.column_stack([values_at(schedule, times) for schedule in schedules])

@@ -30,7 +30,7 @@ class GoalObjective:
         last = observation[:, goal.observed :][:, : len(goal.inputs)]
         cost = goal.step_costs(observation, action, np.full(len(action), time * self.dt))
         moving = (time > 0) * goal.travel_cost(np.abs(action - last))
-        reward = -(cost / round(goal.duration / self.dt) + moving)
+        reward = -(cost / goal.steps(self.dt) + moving)
         return reward, np.zeros(len(action)), goal.beyond_limits(observation).max(axis=-1)
 
 
@@ -39,7 +39,7 @@ class Scheduled(gym.Wrapper):
 
     def __init__(self, env: gym.Env, goal: Goal, dt: float) -> None:
         super().__init__(env)
-        self._values = goal.disturbance_values(np.arange(round(goal.duration / dt) + 1) * dt)
+        self._values = goal.disturbance_values(np.arange(goal.steps(dt) + 1) * dt)
         self._time = 0
 
     def reset(self, **options: Any) -> tuple[np.ndarray, dict[str, Any]]:
@@ -67,7 +67,7 @@ class GoalEnv(gym.Wrapper):
     ) -> None:
         super().__init__(plant)
         self._goal, self._objective, self._initial = goal, GoalObjective(goal, dt), initial
-        self._set_points = goal.set_points(np.arange(round(goal.duration / dt) + 1) * dt)
+        self._set_points = goal.set_points(np.arange(goal.steps(dt) + 1) * dt)
         self._low, self._high = goal.input_limits
         self._max_move = dt * np.array([each.rate_limit or np.inf for each in goal.inputs.values()])
         self._forgetting = np.vstack([1, 1 - np.exp(-dt / (MEMORIES * response_time))])

@@ -72,6 +72,11 @@ class Member:
     def orders(self) -> np.ndarray:
         return self.packed[1][:, 0]
 
+    @property
+    def output_states(self) -> np.ndarray:
+        """Where each output stands among all the states, as `linearise` orders them."""
+        return np.cumsum(self.orders) - self.orders
+
     @cached_property
     def longest_delay(self) -> int:
         return int(max(0, *(channel.system.parts.delays.max() for channel in self.channels)))
@@ -110,8 +115,7 @@ class Member:
 
     def linearise(self, point: Equilibrium) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """All the states' change in one step, and its derivatives by them and by the inputs."""
-        firsts = np.cumsum(self.orders) - self.orders
-        size = self.orders.sum()
+        firsts, size = self.output_states, self.orders.sum()
         change, by_state = np.zeros(size), np.zeros((size, size))
         by_input = np.zeros((size, self.inputs))
         for output, channel in enumerate(self.channels):

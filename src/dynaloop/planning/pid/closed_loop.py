@@ -99,7 +99,7 @@ class ClosedLoop:
         self.extra_delays = logged_late + (model.dt if goal.latency is None else goal.latency)
         self.reactions = delayed(found, self.extra_delays)
         self.response_time = response_time(goal, self.reactions)
-        self.steps = round(goal.duration / model.dt)
+        self.steps = goal.steps(model.dt)
         settling = SETTLING * self.response_time / model.dt
         self.settling = int(np.clip(settling, 50, MAX_SETTLING_STEPS))
         times = np.arange(self.steps + self.settling).clip(0, self.steps - 1) * model.dt
@@ -121,9 +121,9 @@ class ClosedLoop:
         )
         self.operating_points = {int(row): self._at_set_points(row) for row in rows}
         points = [
-            (member, points[index])
+            (member, rests[index])
             for index, member in enumerate(model.members)
-            for points in list(self.operating_points.values())[: None if member.curved else 1]
+            for rests in list(self.operating_points.values())[: None if member.curved else 1]
         ]
         delays = (self.extra_delays / model.dt).round(6)
         self.linearised = Linearised(model, points, len(times), self.settling // SETTLING, delays)

@@ -56,7 +56,7 @@ def _without_faint_drift(member: Member, point: Equilibrium, horizon: int) -> Ma
     """
     _, by_state, by_input = member.linearise(point)
     rates, shapes = np.linalg.eig(by_state)
-    weights, read = np.linalg.pinv(shapes), np.cumsum(member.orders) - member.orders
+    weights, read = np.linalg.pinv(shapes), member.output_states
     slow = (np.abs(rates) < 3 / horizon) & (np.abs(1 + rates) > 1 - 0.1 / horizon)
     if not slow.any():
         return by_state, by_input
@@ -76,7 +76,7 @@ def _plant_response(member: Member, matrices: Matrices, z: np.ndarray) -> np.nda
     z = z[:, None, None]
     driven = by_input * z**-whole * (1 - part + part / z)
     states = np.linalg.solve((z - 1) * np.eye(len(by_state)) - by_state, driven)
-    return states[:, np.cumsum(member.orders) - member.orders]
+    return states[:, member.output_states]
 
 
 def _at_crossings(loops: np.ndarray, level: np.ndarray) -> np.ndarray:

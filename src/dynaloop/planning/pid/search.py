@@ -42,7 +42,7 @@ def build(
     at_start = model.readings.physical(
         np.median([each.states[:, 0] for each in simulation.starts], 0)
     )
-    points = dict(
+    rests = dict(
         zip(
             [*goal.outputs, *goal.disturbances],
             _tidy(np.append(at_start, simulation.disturbances[0])),
@@ -53,7 +53,7 @@ def build(
         Reading(
             name=name,
             has_set_point=name in goal.tracked,
-            rest=points[name],
+            rest=rests[name],
             filter=seconds,
             valid=simulation.valid_ranges[name],
         )

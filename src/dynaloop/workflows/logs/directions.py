@@ -28,7 +28,7 @@ class Agreement:
 def _direction(member: Member, point: Equilibrium, drives: list[int], outputs: list[int]) -> float:
     """The sign of the loops' system matrix at zero frequency, which an integrator has too."""
     _, by_state, by_input = member.linearise(point)
-    read = np.eye(len(by_state))[(np.cumsum(member.orders) - member.orders)[outputs]]
+    read = np.eye(len(by_state))[member.output_states[outputs]]
     direct = np.zeros((len(outputs), len(drives)))
     return float(
         np.linalg.slogdet(np.block([[-by_state, by_input[:, drives]], [-read, direct]]))[0]

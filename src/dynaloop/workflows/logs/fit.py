@@ -198,7 +198,8 @@ def run(recipe: Recipe, progress: Progress) -> Result:
     seed = derive_seed(recipe.seed, "fit")
     found = identify(replace(blank, dt=dt), log, warmup, least_delay, seed, progress)
     model = found.model
-    held_out = _rmse((log.outputs[found.rows] - found.held_out)[found.scored])
+    missed = np.where(found.scored[:, None], log.outputs[found.rows] - found.held_out, np.nan)
+    held_out = _rmse(missed[found.scored])
     horizon = found.window // 2 if found.window else max(int(log.lengths.max()), MIN_STEPS)
     effects, responses = reactions(model, horizon)
     if found.window:
@@ -208,7 +209,6 @@ def run(recipe: Recipe, progress: Progress) -> Result:
         )
     problems += fitness.simulation_problems(model, held_out, "held-out time")
     problems += fitness.sign_problems(model, effects, feedback)
-    missed = np.where(found.scored[:, None], log.outputs[found.rows] - found.held_out, np.nan)
     typical = np.median(responses[:, : len(inputs)], axis=0)
     seconds = polling.logged_late(raw.with_inputs(moved), log, found.rows, missed, typical)
     late = dict(zip(inputs, seconds, strict=True))

@@ -52,7 +52,7 @@ def sign_problems(model: PlantModel, found: Reactions, feedback: np.ndarray) -> 
 
 
 def condition_notes(model: PlantModel, held_out: np.ndarray, residuals: np.ndarray) -> list[str]:
-    """`missed` is the test log's readings less their simulation."""
+    """`residuals` are the test log's readings less their simulation."""
     biases, errors = np.nanmean(residuals, axis=0), np.sqrt(np.nanmean(residuals**2, axis=0))
     return [
         f"Conditions differ: at the same inputs, {signal.name} runs {abs(bias):.2g} "

@@ -113,4 +113,4 @@ class FittedModel(PlantModel):
             raise DynaloopError(f"plant is {plant!r:.80}. Give a Gymnasium environment.")
         seconds = response_time(wanted, self.reactions)
         trials = GoalEnv(plant, wanted, self.dt, initial.clip(*wanted.input_limits), seconds)
-        return gym.wrappers.TimeLimit(trials, round(wanted.duration / self.dt))
+        return gym.wrappers.TimeLimit(trials, wanted.steps(self.dt))

@@ -1,6 +1,7 @@
 """A logged trial of a controller, and whether that controller can have made it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -37,7 +38,7 @@ class Trial:
         drives = np.hsplit(checked.inputs[:steps], [len(goal.inputs)])
         return cls(checked.source, logged, valid, *drives)
 
-    @property
+    @cached_property
     def readings(self) -> np.ndarray:
         return self.bridged(self.logged)
 
@@ -49,7 +50,7 @@ class Trial:
 
 def common_steps(episodes: list[Episode], goal: Goal, dt: float) -> int:
     """How many steps of the goal every trial covers."""
-    steps = min(round(goal.duration / dt), *(len(each.times) for each in episodes))
+    steps = min(goal.steps(dt), *(len(each.times) for each in episodes))
     for each in episodes:
         seconds = len(each.times) * dt
         if seconds < LEAST_COVERED * goal.duration:
@@ -84,7 +85,8 @@ def replay(trial: Trial, controller: Controller, goal: Goal) -> tuple[float, np.
         return float(np.max(missed / (np.abs(moves).sum(axis=1).mean(axis=0) + least)))
 
     bridged, found = trial.readings, []
-    for read in (bridged, np.where(np.isnan(trial.logged), bridged, trial.logged), trial.logged):
+    with_faults = np.where(np.isnan(trial.logged), bridged, trial.logged), trial.logged
+    for read in (bridged,) if trial.valid.all() else (bridged, *with_faults):
         signals = np.hstack([read, trial.disturbances])[:, controller.wiring(goal)]
         replayed = controller.replay(signals, set_points)
         late = mismatch(replayed[:-1], trial.inputs[1:])  # logged beside the reading that followed
