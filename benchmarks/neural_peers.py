@@ -1,6 +1,7 @@
 """Real steps and seconds until a policy first meets a task's target, for dynaloop and its peers.
 
     python benchmarks/neural_peers.py pendulum dynaloop sb3-sac sbx-sac sbx-droq sbx-crossq
+    python benchmarks/neural_peers.py cheetah-run dynaloop sbx-sac --most 60000
     python benchmarks/neural_peers.py cartpole dynaloop sb3-dqn sb3-ppo
 
 Needs `pip install stable-baselines3 sbx-rl`. Every run is a fresh process with an empty
@@ -45,8 +46,9 @@ def make_agent(name, env, seed):
     return kind("MlpPolicy", env, seed=seed, **settings)
 
 
-def one_run(task_name, name, seed):
+def one_run(task_name, name, seed, give_up):
     task, (stride, most) = TASKS[task_name], STRIDES[name]
+    stride, most = max(stride, task.steps // 50), give_up or most
     world, episodes = task.make(), min(task.episodes, 30)
     wall, cpu = time.perf_counter(), time.process_time()
     agent = make_agent(name, task.make(), seed)
@@ -58,10 +60,12 @@ def one_run(task_name, name, seed):
         value = measured_return(agent, world, episodes)
         result.update(
             steps=steps,
+            value=round(value, 1),
             met=value >= task.target,
             wall_seconds=round(paused[0] - wall, 1),
             cpu_seconds=round(paused[1] - cpu, 1),
         )
+        print(name, result, file=sys.stderr)
         wall, cpu = wall + time.perf_counter() - paused[0], cpu + time.process_time() - paused[1]
         return value < task.target and steps < most
 
@@ -81,12 +85,14 @@ if __name__ == "__main__":
     parser.add_argument("agents", nargs="+", choices=STRIDES)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--seed", type=int, help="run this one seed in this process")
+    parser.add_argument("--most", type=int, default=0, help="steps after which to give up")
     options = parser.parse_args()
     if options.seed is not None:
-        one_run(options.task, options.agents[0], options.seed)
+        one_run(options.task, options.agents[0], options.seed, options.most)
         sys.exit()
     for seed in range(options.seeds):
         for name in options.agents:
             with tempfile.TemporaryDirectory() as cache:
                 command = [sys.executable, __file__, options.task, name, "--seed", str(seed)]
+                command += ["--most", str(options.most)]
                 subprocess.run(command, check=True, env=os.environ | {"XDG_CACHE_HOME": cache})
