@@ -21,6 +21,7 @@ from neural_tasks import TASKS, TD_MPC2, measured_return
 import dynaloop as dl
 
 COLUMNS = ("task", "without", "seed", "steps", "return", "newest", "planner", "seconds", "peak_mb")
+COLUMNS += ("history", "violations")
 
 # What switches each mechanism off: a setting, or a module's constant.
 ABLATIONS = {
@@ -82,7 +83,7 @@ def learn_by_planner(agent, steps):
             if agent.learner.learned_from == agent.budget.real:
                 planner = agent.planner()
             plain, planned = (p.predict(seen, deterministic=True)[0] for p in (agent, planner))
-            action = actions.to_world(actions.from_rows([action, planned, plain]).T @ [1, 1, -1])[0]
+            action = actions.to_world(actions.from_numbers([action, planned, plain]).T @ [1, 1, -1])
         following, reward, terminated, truncated, _ = env.step(action)
         agent.observe(seen, action, reward, following, terminated, truncated)
         seen = None if terminated or truncated else following
@@ -105,14 +106,23 @@ def curve(name, seed, options, settings):
         searched = options.planner and steps == marks[-1]
         planned = f"{measured_return(agent.planner(), world, episodes):.5g}" if searched else ""
         megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
-        yield steps, f"{value:.5g}", f"{newest:.5g}", planned, f"{seconds:.1f}", megabytes
+        yield (
+            steps,
+            f"{value:.5g}",
+            f"{newest:.5g}",
+            planned,
+            f"{seconds:.1f}",
+            megabytes,
+            agent.history,
+            agent.violations,
+        )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", help=", ".join(TASKS))
     parser.add_argument("--seeds", type=int)
-    parser.add_argument("--first-seed", type=int, default=2000, help="tuning used those below")
+    parser.add_argument("--first-seed", type=int, default=4000, help="tuning used those below")
     parser.add_argument("--steps", type=int, nargs="+", help="at which to measure")
     parser.add_argument("--episodes", type=int)
     parser.add_argument("--without", nargs="+", default=[], help=", ".join(ABLATIONS))

@@ -27,7 +27,7 @@ class Exports:
         )
         self.python, self.c = runpy.run_path(folder / "my policy.py"), ctypes.CDLL(folder / "p.so")
         assert self.c.my_policy_self_test() == 0
-        self.policy, self.state = self.python["Policy"](), ctypes.create_string_buffer(4096)
+        self.policy, self.state = self.python["Policy"](), ctypes.create_string_buffer(65536)
         self.reset()
 
     def reset(self):
@@ -45,7 +45,7 @@ class Exports:
             with pytest.raises(ValueError, match="mask"):
                 self.policy.step(values, mask)
             return None
-        assert self.policy.step(values, mask) == result.tolist()
+        assert self.policy.step(values, mask) == pytest.approx(result, rel=1e-12, abs=1e-12)
         return result
 
     def step(self, values):

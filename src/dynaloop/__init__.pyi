@@ -24,6 +24,7 @@ from .tabular.agents import DynaQ as DynaQ
 from .tabular.agents import DynaQPlus as DynaQPlus
 from .tabular.agents import PrioritizedSweeping as PrioritizedSweeping
 from .tabular.agents import QLearning as QLearning
+from .tabular.agents import TabularDyna as TabularDyna
 from .tabular.solving.solver import policy_values as policy_values
 from .tabular.solving.solver import solve as solve
 from .workflows.cart.rehearsal import rehearse as rehearse

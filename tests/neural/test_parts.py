@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dynaloop.core.spaces import describe, rebuild
+from dynaloop.models.actions import Actions
 from dynaloop.models.ensemble.normaliser import usual_steps
 from dynaloop.models.ensemble.state import Steps
 from dynaloop.models.ensemble.trend import ridge
-from dynaloop.models.spaces import Actions
 from dynaloop.neural.acceptance import passes
 from dynaloop.neural.exploration import CURIOSITY, Noise, curiosity
 

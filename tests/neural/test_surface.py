@@ -185,11 +185,11 @@ def test_learning_goes_on_after_a_glitch_made_it_diverge(tmp_path, absurd):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({"observation_space": spaces.Box(0, 255, (16, 16, 3), np.uint8)}, "is an image"),
+        ({"observation_space": spaces.Box(0, 255, (32, 32, 3), np.uint8)}, "images are not"),
         ({"observation_space": spaces.Box(0, 1, (84, 84))}, "images are not"),
         ({"observation_space": spaces.Text(5)}, "type Text"),
         ({"action_space": spaces.Box(-np.inf, np.inf, (1,))}, "no bounds"),
-        ({"action_space": spaces.MultiDiscrete([2, 2])}, "Cannot act in"),
+        ({"action_space": spaces.Text(2)}, "Cannot act in"),
         ({"reward": lambda seen, action, then: np.cos(seen[0])}, "jax.numpy"),
         ({"termination": lambda seen, action, then: seen > 0}, "one number"),
         ({"gama": 0.9}, "Did you mean 'gamma'"),

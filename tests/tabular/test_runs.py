@@ -198,7 +198,7 @@ def test_a_bad_step_is_refused_counted_and_not_learned(observation, reward, mess
         (lambda: blank(dl.DynaQ).observe(0, 2, 0, 0, False, False), "action 2 is outside"),
         (lambda: dl.DynaQ(DynaMaze()).learn(-1), "whole number"),
         (lambda: dl.DynaQ("Taxi-v4"), "gym.make"),
-        (lambda: dl.DynaQ(gym.make_vec("Taxi-v4", 2)), "vector environment"),
+        (lambda: dl.evaluate(abs, gym.make_vec("Taxi-v4", 2)), "vector environment"),
         (lambda: dl.evaluate(blank(dl.DynaQ), DynaMaze()), "trained in"),
     ],
 )

@@ -79,9 +79,13 @@ class Conventions:
     """
 
     def __init__(
-        self, env: gym.Env | None, observation_space: gym.Space, action_space: gym.Space
+        self,
+        env: gym.Env | None,
+        observation_space: gym.Space,
+        action_space: gym.Space,
+        tabular: bool,
     ) -> None:
-        self.masks = ActionMasks(observation_space, action_space, env)
+        self.masks = ActionMasks(observation_space, action_space, env, tabular=tabular)
         self.learned_in_world_units = True
         self._space = observation_space
         self._observations, self._rewards = Unscaler(env, OBSERVATION), Unscaler(env, REWARD)

@@ -25,7 +25,8 @@ class Quota(NamedTuple):
     watched: bool = False  # someone will read `Driver.last_step`
 
     def reached_by(self, agent: Any) -> bool:
-        return bool(agent.budget.real >= self.step or agent.episode_count >= self.episode)
+        counted = agent.budget.real >= self.step or agent.episode_count >= self.episode
+        return bool(counted or agent.is_spent)
 
 
 class Driver(ABC):
@@ -41,6 +42,12 @@ class Driver(ABC):
         self.last_step: tuple[Any, ...] = ()  # the action, then what the env's step() returned
         self._left_as: list[Any] | None = None  # None when the episode's state is unknown
         self._has_reset = False
+        self.most_steps = NEVER  # that the agent's count may reach in this call to `learn`
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether going on would take more than one step, and pass `most_steps`."""
+        return False
 
     @property
     @abstractmethod
@@ -53,6 +60,9 @@ class Driver(ABC):
 
     @abstractmethod
     def _return_to(self, position: Any) -> None: ...
+
+    def settle(self) -> None:  # noqa: B027
+        """Have the agent take in any steps that were taken, before learning stops."""
 
     def _fingerprint(self) -> list[Any]:
         return fingerprint(self.env)

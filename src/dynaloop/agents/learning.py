@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from dynaloop.agents.callbacks import CallbackList, Callbacks, family, stops
 from dynaloop.agents.checkpoint import Checkpoint
+from dynaloop.agents.commentary import Commentary
 from dynaloop.agents.driver import Quota
 from dynaloop.agents.sb3 import StableBaselinesNames
 from dynaloop.core.errors import DynaloopError
@@ -140,7 +141,7 @@ class Agent(StableBaselinesNames):
 
         Args:
             callback: A function, a `dynaloop.callbacks.BaseCallback`, or a list of them.
-            log_interval: Episodes between the points of `tensorboard_log`.
+            log_interval: Episodes between the points of `tensorboard_log`, or lines of `verbose`.
             tb_log_name: Names the run's folder there. By default, the agent's name does.
             reset_num_timesteps: True starts a new folder there, and False goes on in the latest.
                 The count of steps is never reset.
@@ -149,13 +150,27 @@ class Agent(StableBaselinesNames):
         steps, first = whole_number("total_timesteps", total_timesteps), self.budget.real
         episodes = NEVER if episodes is None else whole_number("episodes", episodes)
         quota = Quota(min(first + steps, NEVER), min(self.episode_count + episodes, NEVER))
-        if callback is None and checkpoint is None and not (self.logger.root or progress_bar):
-            self.advance(quota, lambda: progress(self.budget.real - first, steps))
-        else:
-            learning = Learning(self, quota, callback, checkpoint)
-            if not learning.resume():
-                self.logger.choose_folder(tb_log_name or self.name, reset_num_timesteps)
-            interval = whole_number("log_interval", log_interval, least=1)
-            learning.run(interval, progress, progress_bar)
+        interval = whole_number("log_interval", log_interval, least=1)
+        if self.verbose:
+            progress = Commentary(self, interval, progress)
+        if steps:
+            self.driver.most_steps = quota.step
+        try:
+            if callback is None and checkpoint is None and not (self.logger.root or progress_bar):
+                self.advance(quota, lambda: progress(self.budget.real - first, steps))
+            else:
+                learning = Learning(self, quota, callback, checkpoint)
+                if not learning.resume():
+                    self.logger.choose_folder(tb_log_name or self.name, reset_num_timesteps)
+                learning.run(interval, progress, progress_bar)
+        finally:
+            if self._driver is not None:
+                self._driver.settle()
+        if self.is_spent and (taken := self.budget.real - first) < steps:
+            warnings.warn(
+                f"{self.n_envs} copies step together, so learn() took {taken:,} steps of the "
+                f"{steps:,}. One more step of each would have passed them.",
+                stacklevel=2,
+            )
         self._end_learning(self.budget.real - first)
         return self

@@ -11,17 +11,20 @@ from gymnasium import spaces
 
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.ownership import layers
-from dynaloop.core.spaces import is_discrete, subspaces
+from dynaloop.core.spaces import MAX_JOINT_ACTIONS, is_discrete, subspaces
 
 KEY, PLURAL = "action_mask", "action_masks"
 REMEMBERED = 1024  # readings, since a world gives the same few masks again and again
 
 Mask = bytes
-"""For each action in row-major order, 1 if it is allowed, else 0. No world can overwrite it."""
+"""For each action in row-major order, 1 if it is allowed, else 0. No world can overwrite it.
+
+Under `ActionMasks.by_value`, it may have a flag for each value of each dimension instead.
+"""
 
 
 class Layout:
-    """The dimensions of a discrete action space, and how they nest.
+    """The discrete dimensions of an action space, and how they nest.
 
     Attributes:
         sizes: How many values each dimension has.
@@ -39,28 +42,34 @@ class Layout:
         self.is_bit: list[bool] = [bit for part in self.parts.values() for bit in part.is_bit]
         if isinstance(space, spaces.MultiBinary):
             self.sizes, self.is_bit = [2] * math.prod(space.shape), [True] * math.prod(space.shape)
-        elif not parts:
+        elif not parts and is_discrete(space):
             self.sizes, self.is_bit = [spaces.flatdim(space)], [False]
         self.actions = math.prod(self.sizes)
         self.is_ambiguous = len(self.sizes) > 1 and self.actions == sum(self.sizes)
 
-    def allowed(self, mask: Any, joint: bool) -> np.ndarray:
-        """A flag for each action. `joint` decides where a flat mask's length fits two readings."""
-        if mask is None:
-            return np.ones(self.actions, bool)
+    def factors(self, mask: Any, joint: bool) -> list[np.ndarray]:
+        """Flags for each dimension, or for each combination of several that the mask ties together.
+
+        `joint` decides where a flat mask's length fits two readings.
+        """
+        if mask is None or not self.sizes:
+            return [np.ones(size, bool) for size in self.sizes]
         if self.parts and is_nested(mask) and len(mask) == len(self.parts):
-            return _product([part.allowed(mask[name], joint) for name, part in self.parts.items()])
+            return [f for name, part in self.parts.items() for f in part.factors(mask[name], joint)]
         flat = np.ravel(mask)
         if flat.dtype.kind not in "biuf" or not (flat >= 0).all():
             raise ValueError
         if len(flat) == self.actions and (joint or len(flat) != sum(self.sizes)):
-            return flat != 0
+            return [flat != 0]
         if len(flat) == sum(self.sizes):
-            return _product(np.split(flat != 0, np.cumsum(self.sizes)[:-1]))
+            return self.by_dimension(flat != 0)
         is_binary = not self.parts and self.is_bit[0]
         if is_binary and len(flat) == len(self.sizes) and flat.dtype != bool and flat.max() <= 2:
-            return _product(list(np.column_stack([flat != 1, flat != 0])))  # 0 off, 1 on, 2 either
+            return list(np.column_stack([flat != 1, flat != 0]))  # 0 off, 1 on, 2 either
         raise ValueError
+
+    def by_dimension(self, flags: np.ndarray) -> list[np.ndarray]:
+        return np.split(flags, np.cumsum(self.sizes)[:-1])
 
 
 def is_nested(mask: Any) -> bool:
@@ -73,12 +82,6 @@ def is_nested(mask: Any) -> bool:
 
 def _product(flags: list[np.ndarray]) -> np.ndarray:
     return reduce(np.logical_and.outer, flags).ravel()
-
-
-def _both(one: Mask | None, other: Mask | None) -> Mask | None:
-    if one is None or other is None or one == other:
-        return one or other
-    return (flags(one) & flags(other)).tobytes()
 
 
 def flags(mask: Mask) -> np.ndarray:
@@ -96,6 +99,7 @@ class ActionMasks:
 
     Attributes:
         in_observation: Whether each observation holds its mask.
+        by_value: Whether there are too many combinations to give each a flag without need.
         given_joint: Whether a caller's flat mask has a flag for each action, where it could also
             have one for each value of each dimension. It does once masks have come from an
             environment that has no `action_masks` method.
@@ -107,9 +111,11 @@ class ActionMasks:
         action_space: gym.Space,
         env: gym.Env | None = None,
         obey: bool = True,
+        tabular: bool = False,
     ) -> None:
-        self.space, self.obey = action_space, obey and is_discrete(action_space)
-        self.layout = Layout(action_space if self.obey else spaces.Discrete(1))
+        self.space, self.obey = action_space, obey and bool(Layout(action_space).sizes)
+        self.layout = layout = Layout(action_space if self.obey else spaces.Discrete(1))
+        self.by_value = not tabular and len(layout.sizes) > 1 and layout.actions > MAX_JOINT_ACTIONS
         parts = observation_space.spaces if isinstance(observation_space, spaces.Dict) else {}
         self.in_observation = self.obey and KEY in parts
         self._method = mask_method(env) if self.obey and env is not None else None
@@ -130,10 +136,18 @@ class ActionMasks:
             mask = self._read(told, joint=not (method and np.array_equal(told, method())))
             self.given_joint = self.has_env_without_method
         if self._method is not None:
-            mask = _both(mask, self._read(self._method(), joint=False))
+            mask = self._both(mask, self._read(self._method(), joint=False))
         if self.in_observation:
-            mask = _both(mask, self.held_by(observation))
+            mask = self._both(mask, self.held_by(observation))
         return _usable(mask, last)
+
+    def of_copy(self, observation: Any, info: Mapping[str, Any], of_method: Any) -> Mask | None:
+        """The same for one of several copies, with what its `action_masks` gave, if it has one."""
+        if of_method is None:
+            return self.of_step(observation, info)
+        return _usable(
+            self._both(self._read(of_method, joint=False), self.held_by(observation)), False
+        )
 
     def as_given(self, observation: Any, info: Mapping[str, Any]) -> Any:
         """The mask in the environment's own form, for a policy that reads masks for itself."""
@@ -150,7 +164,7 @@ class ActionMasks:
     def given(self, observation: Any, mask: Any, last: bool = False) -> Mask | None:
         mask = self._read(mask, self.given_joint)
         if self.in_observation:
-            mask = _both(mask, self.held_by(observation))
+            mask = self._both(mask, self.held_by(observation))
         return _usable(mask, last)
 
     def given_batch(self, observations: Any, masks: Any, count: int) -> list[Mask | None]:
@@ -176,10 +190,19 @@ class ActionMasks:
         """The mask in an observation, even if it allows nothing."""
         return self._read(observation[KEY], joint=False) if self.in_observation else None
 
+    def _both(self, one: Mask | None, other: Mask | None) -> Mask | None:
+        if one is None or other is None or one == other:
+            return one or other
+        layout = self.layout
+        if len(one) == len(other) != layout.actions:
+            return self._read_afresh(flags(one) & flags(other), joint=False)
+        joint = (_product(layout.factors(flags(mask), joint=True)) for mask in (one, other))
+        return np.logical_and(*joint).tobytes()
+
     def _read(self, mask: Any, joint: bool) -> Mask | None:
         if mask is None or not self.obey:
             return None
-        if type(mask) is Mask and len(mask) == self.layout.actions:
+        if type(mask) is Mask and len(mask) in (self.layout.actions, sum(self.layout.sizes)):
             return mask
         if type(mask) is not np.ndarray or mask.dtype.hasobject:
             return self._read_afresh(mask, joint)
@@ -192,7 +215,10 @@ class ActionMasks:
 
     def _read_afresh(self, mask: Any, joint: bool) -> Mask:
         try:
-            return self.layout.allowed(mask, joint).tobytes()
+            factors = self.layout.factors(mask, joint)
+            if self.by_value and len(factors) == len(self.layout.sizes):
+                return (np.concatenate(factors) & all(map(np.any, factors))).tobytes()
+            return _product(factors).tobytes()
         except (IndexError, KeyError, TypeError, ValueError):
             layout = self.layout
             forms = f"{layout.actions} flags, one for each action"

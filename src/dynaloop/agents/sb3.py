@@ -12,6 +12,7 @@ import numpy as np
 
 from dynaloop.agents.base import BaseAgent
 from dynaloop.agents.logger import WINDOW
+from dynaloop.core.copies import Copies
 from dynaloop.core.ownership import layers
 
 Indices = int | Iterable[int] | None
@@ -66,7 +67,6 @@ class BatchOfOne(gym.Wrapper):
 class StableBaselinesNames(BaseAgent):
     """The attributes of Stable-Baselines3's algorithms that callbacks use."""
 
-    n_envs = 1
     _total_timesteps = 0  # where the latest call to `learn` was to end
 
     def __init__(self, *arguments: Any) -> None:
@@ -74,6 +74,10 @@ class StableBaselinesNames(BaseAgent):
         self._made_at = time()
         # The last `info` of the latest episodes that a callback saw end, by their number.
         self._last_infos: dict[int, dict[str, Any]] = {}
+
+    @property
+    def n_envs(self) -> int:
+        return self.env.num_envs if isinstance(self.env, Copies) else 1
 
     @property
     def num_timesteps(self) -> int:
@@ -89,7 +93,9 @@ class StableBaselinesNames(BaseAgent):
         settings = dict(self.settings)
         return settings.get("alpha", settings.get("actor_rate"))
 
-    def get_env(self) -> BatchOfOne | None:
+    def get_env(self) -> Any:
+        if isinstance(self.env, Copies):
+            return self.env.vector
         return None if self.env is None else BatchOfOne(self.env)
 
     def get_vec_normalize_env(self) -> None:

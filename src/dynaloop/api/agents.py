@@ -3,10 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import gymnasium as gym
-
 from dynaloop.agents.base import SAVE_NAME
-from dynaloop.agents.registry import RECOMMENDED, agent_class
+from dynaloop.agents.registry import NEURAL_ONLY, RECOMMENDED, agent_class
 from dynaloop.core.store import PathLike, reading, unpack
 from dynaloop.runs.store import stored_file
 
@@ -15,15 +13,15 @@ if TYPE_CHECKING:
     from dynaloop.tabular.agent import TabularAgent
 
 
-def Dyna(env: gym.Env | None = None, **settings: Any) -> "TabularAgent | NeuralDyna":
+def Dyna(env: Any = None, **settings: Any) -> "TabularAgent | NeuralDyna":
     """The recommended agent for an environment's spaces. Takes `seed` and that agent's settings."""
-    observed = settings.get("observation_space") if env is None else env
-    return agent_class(RECOMMENDED, observed)(env, **settings)
+    unset = [name for name in NEURAL_ONLY if name in settings and settings[name] is None]
+    settings = {name: value for name, value in settings.items() if name not in unset}
+    both = settings.get("observation_space"), settings.get("action_space")
+    return agent_class(RECOMMENDED, both if env is None else env, settings)(env, **settings)
 
 
-def load(
-    path: PathLike, env: gym.Env | None = None, **arguments: Any
-) -> "TabularAgent | NeuralDyna":
+def load(path: PathLike, env: Any = None, **arguments: Any) -> "TabularAgent | NeuralDyna":
     """Open a saved agent, or the agent in a run folder. It needs `env` only to go on learning."""
     if Path(path).is_dir():
         path = stored_file(Path(path), SAVE_NAME)

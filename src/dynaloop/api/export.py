@@ -7,6 +7,7 @@ from dynaloop.agents.base import SAVE_NAME, BaseAgent
 from dynaloop.api.agents import load
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.store import PathLike, write_atomically
+from dynaloop.exports.onnx_model import onnx_bytes
 from dynaloop.exports.portable import Portable, of_improved
 from dynaloop.exports.source_code import LANGUAGES, source_code
 from dynaloop.exports.unfinished import exportable
@@ -39,20 +40,23 @@ def export(
     baseline: bool = False,
     force: bool = False,
 ) -> None:
-    """Write a policy as one Python or C99 file, with clamps and test vectors.
+    """Write a policy as one Python or C99 file, with clamps and test vectors, or as ONNX.
 
     Args:
         policy: An agent, what `improve` returned, or the folder or file of either.
-        file: Ends in .py or .c.
+        file: Ends in .py, .c or .onnx.
         baseline: Export the goal's baseline in place of the improved controller.
         force: Replace the file if it exists, and accept a run that is unfinished.
     """
     path = Path(file)
-    if path.suffix.lower() not in LANGUAGES:
-        raise DynaloopError(f"{path} does not say its language. End its name in .py or .c.")
+    if (suffix := path.suffix.lower()) not in (*LANGUAGES, ".onnx"):
+        raise DynaloopError(f"{path} does not say its language. End its name in .py, .c or .onnx.")
     if path.exists() and not force:
         raise DynaloopError(f"{path} already exists. Choose another name, or give --force.")
     if isinstance(policy, str | os.PathLike):
         policy = exportable(Path(policy), force)
-    code = source_code(_portable(policy, baseline), LANGUAGES[path.suffix.lower()], path.stem)
-    write_atomically(path, code.encode())
+    portable = _portable(policy, baseline)
+    if suffix in LANGUAGES:
+        write_atomically(path, source_code(portable, LANGUAGES[suffix], path.stem).encode())
+    else:
+        write_atomically(path, onnx_bytes(portable))

@@ -5,10 +5,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dynaloop.api.notebook import framed
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.settings import Settings
 from dynaloop.core.store import PathLike
-from dynaloop.report.drawing import write_report
+from dynaloop.report.drawing import html_of, write_report
 from dynaloop.report.page import page_for
 from dynaloop.runs.folders import new_run_folder
 from dynaloop.runs.result import Result
@@ -70,6 +71,9 @@ class LogResult(Result):
         with new_run_folder(Path(folder), "") as made:
             write_files(run_files(self), made)
             write_report(self, made)
+
+    def _repr_html_(self) -> str:
+        return framed(html_of(self))
 
     def __repr__(self) -> str:
         page = page_for(self)

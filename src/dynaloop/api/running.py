@@ -2,12 +2,13 @@
 
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from dynaloop.agents.learning import CUT_EPISODE
+from dynaloop.api.notebook import Summary
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.progress import progress_bar
 from dynaloop.core.settings import Settings
@@ -20,7 +21,7 @@ from dynaloop.runs.recipe import build_recipe, code_names, load_recipe
 from dynaloop.runs.result import Result
 from dynaloop.runs.run import with_recipe
 from dynaloop.runs.store import UNFINISHED, recipe_text, run_files, summary_text, write_files
-from dynaloop.worlds.naming import restoring_sys_path
+from dynaloop.worlds.naming import name_of, restoring_sys_path
 
 
 def name_for_env(env: str) -> str:
@@ -38,7 +39,9 @@ def run_in_folder(
 ) -> Iterator[tuple[Result, Path]]:
     """Run, or go on running, and store the result. Its checkpoints stay until the block ends."""
     inputs = Inputs(recipe.model_dump(mode="json") | code_names(dict(recipe)))
-    world = Inputs(recipe.model_dump(mode="json", include={"env", "env_args"}))
+    world = Inputs(
+        recipe.model_dump(mode="json", include={"env", "env_args", "wrap"}, exclude_none=True)
+    )
     with new_run_folder(out, name, identity_of(recipe), inputs) as folder:
         if checkpoint_folders(folder):
             print(f"Going on from the checkpoint in {folder}", file=sys.stderr)
@@ -75,7 +78,7 @@ def reported(result: Result, folder: Path) -> dict[str, Any]:
     """Draws the report, and gives what the Python functions return."""
     if not result.stopped:
         write_report(result, folder)
-    return from_json(summary_json(result, folder))
+    return Summary(from_json(summary_json(result, folder)))
 
 
 def _summary(recipe: Settings, name: str, out: PathLike | None) -> dict[str, Any]:
@@ -94,11 +97,14 @@ def run(
 
 
 @restoring_sys_path()
-def train(env: str, out: PathLike | None = None, **settings: Any) -> dict[str, Any]:
+def train(
+    env: str | Callable[..., Any], out: PathLike | None = None, **settings: Any
+) -> dict[str, Any]:
     """`dynaloop train`, with its options and settings as keywords. Gives what `--json` prints."""
-    if not isinstance(env, str):
+    if not isinstance(env := name_of(env), str):
         raise DynaloopError(
-            f"train() makes an environment for each seed, so it needs a name, not {env!r:.80}. "
+            f"train() makes an environment for each seed, so it needs a name, a class or a "
+            f"function, not {env!r:.80}. "
             "For an environment that you have made, use Dyna(env).learn(steps, checkpoint=path)."
         )
     return _summary(build_recipe({"kind": "train", "env": env}, settings), name_for_env(env), out)

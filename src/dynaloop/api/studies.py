@@ -1,7 +1,7 @@
 """`dynaloop sweep` and `dynaloop compare`, for Python."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from dynaloop.runs.store import run_files, write_files
 from dynaloop.runs.studies.compare import Question, run_comparison
 from dynaloop.runs.studies.grid import read_grid
 from dynaloop.runs.studies.sweep import TABLE, Machines, Sweep, is_sweep, run_sweep
-from dynaloop.worlds.naming import restoring_sys_path
+from dynaloop.worlds.naming import name_of, restoring_sys_path
 
 
 def _store(result: Result, folder: Path) -> None:
@@ -34,13 +34,13 @@ def _usual_folder(recipe: PathLike | Mapping[str, Any]) -> Path:
 
 
 def sweep_in_folder(
-    recipe: PathLike | Mapping[str, Any],
+    recipe: Any,
     axes: Mapping[str, Any],
     overrides: Mapping[str, Any],
     machines: Machines,
     out: PathLike | None,
 ) -> tuple[Result, Path]:
-    grid = read_grid(recipe, axes, overrides)
+    grid = read_grid(recipe := name_of(recipe), axes, overrides)
     folder = _usual_folder(recipe) if out is None else Path(out)
     planned = Sweep(grid, folder)
     with planned.claimed(), progress_bar() as progress:
@@ -61,7 +61,7 @@ def compare_in_folder(
 
 @restoring_sys_path()
 def sweep(
-    recipe: PathLike | Mapping[str, Any],
+    recipe: PathLike | Mapping[str, Any] | Callable[..., Any],
     grid: Mapping[str, Any] | None = None,
     *,
     out: PathLike | None = None,
@@ -74,7 +74,8 @@ def sweep(
     Its "rows" are the tidy table, and hold the error of any cell that failed.
 
     Args:
-        recipe: A preset, a recipe as a file or a dict, a sweep's folder, or an environment's name.
+        recipe: A preset, a recipe as a file or a dict, a sweep's folder, or an environment's name,
+            class or factory.
         grid: For each setting, the values to try. A dotted key reaches into a table.
         cluster: The address of a Dask scheduler, in place of local `workers`.
         settings: What all cells share, such as `seeds=10` or `steps=5000`. A cell that takes

@@ -7,6 +7,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 from threading import Thread
+from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
@@ -31,10 +32,12 @@ def train(
     agent: str = "dyna",
     steps: int | None = None,
     action_repeat: int | None = None,
+    wrap: Annotated[list[str] | None, Parameter(consume_multiple=False)] = None,
     seeds: int = 1,
     seed: int = 0,
     baseline: str | None = None,
     tensorboard: bool = False,
+    video: bool = False,
     overrides: Overrides = (),
     out: Out = None,
     as_json: Json = False,
@@ -43,21 +46,29 @@ def train(
 
     Args:
         env: A Gymnasium id, a maze in a text file, package.module:Class or file.py:Class.
-        agent: dyna (recommended), dyna-q, dyna-q-plus, q-learning, sweeping, rtdp or mcts.
+        agent: dyna (recommended), which is tabular-dyna or neural-dyna; dyna-q, dyna-q-plus,
+            q-learning, sweeping, rtdp or mcts.
         steps: Real steps for each seed. The default depends on the agent.
         action_repeat: Hold each action for so many steps of ENV. They count as one real step.
+        wrap: A wrapper for ENV, as package.module:Wrapper or file.py:Wrapper. Repeat for more.
         seeds: How many independent runs.
         seed: The first run's seed.
-        baseline: Your policy to beat, as file.py:policy. Default: random or constant actions.
+        baseline: Your policy to beat, as file.py:policy. A neural agent also starts from it.
+            Default: random or constant actions.
         tensorboard: Log for TensorBoard, in the run's folder.
+        video: Put the policy's first measured episode in the report.
     """
     from dynaloop.api.running import name_for_env
     from dynaloop.cli.execute import execute
     from dynaloop.runs.recipe import build_recipe, parse_overrides
 
     values = {"kind": "train", "env": env, "agent": agent, "seeds": seeds, "seed": seed}
-    options = {"steps": steps, "baseline": baseline, "tensorboard": tensorboard or None}
-    options["action_repeat"] = action_repeat
+    options: dict[str, Any] = {
+        "steps": steps,
+        "baseline": baseline,
+        "tensorboard": tensorboard or None,
+    }
+    options |= {"action_repeat": action_repeat, "wrap": wrap, "video": video or None}
     recipe = build_recipe(values | options, parse_overrides(overrides))
     execute(recipe, name_for_env(env), out, as_json)
 

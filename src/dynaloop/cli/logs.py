@@ -122,13 +122,18 @@ def verdict(
 def export(policy: Path, file: Path, /, *, baseline: bool = False, force: bool = False) -> None:
     """Write a controller or a trained policy as one Python or C99 file with no dependencies.
 
+    An agent can also be written as ONNX.
+
     Args:
         policy: The folder that `improve` or `train` wrote, or a saved agent.
-        file: Where to write. It ends in .py or .c.
+        file: Where to write. It ends in .py, .c or .onnx.
         baseline: Export the goal's baseline controller, to run its trials the same way.
         force: Replace the file if it exists, and accept a run that is unfinished.
     """
     from dynaloop.api.export import export as write
 
     write(policy, file, baseline=baseline, force=force)
-    print(f"Wrote {file}. Its first lines say how to call it, and how to run its test vectors.")
+    usage = "Its first lines say how to call it, and how to run its test vectors."
+    if file.suffix.lower() == ".onnx":
+        usage = 'It takes a batch as "observation", and gives one as "action".'
+    print(f"Wrote {file}. {usage}")

@@ -14,7 +14,7 @@ def print_page(page: Page) -> None:
     for caution in page.cautions:
         console.print(f"\n{caution}", style="bold yellow", soft_wrap=True)
     for section in page.sections:
-        if section.plot:
+        if section.plot or section.video:
             continue
         console.print(f"\n{section.title}", style="bold")
         if section.text:

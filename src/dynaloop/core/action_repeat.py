@@ -23,6 +23,11 @@ class ActionRepeat(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self.repeat = whole_number("action_repeat", repeat, least=1)
         self._mask = ""
 
+    @property
+    def held_steps(self) -> int:
+        """Under a name of its own, by which a vector environment's copies can be asked."""
+        return self.repeat
+
     def _mask_changed(self, observation: Any, info: dict[str, Any]) -> bool:
         masks = [info.get("action_mask"), info.get("action_masks")]
         masks += [observation.get("action_mask")] if isinstance(observation, dict) else []

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+from gymnasium.wrappers import ClipAction, OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from dynaloop.core.action_repeat import ActionRepeat
+from dynaloop.core.copies import Copies
 from dynaloop.core.internals.gymnasium import max_episode_steps
 from dynaloop.core.seeds import generator_state
 
@@ -29,6 +30,16 @@ def bare_world(env: gym.Env) -> gym.Env | None:
     harmless = all(type(w) in (OrderEnforcing, PassiveEnvChecker, TimeLimit) for w in wrappers)
     patched = any("step" in vars(layer) or "reset" in vars(layer) for layer in every)
     return world if harmless and not patched else None
+
+
+def bounded_action_space(env: gym.Env) -> gym.Space:
+    """`ClipAction` declares that it takes any number, and the bounds beneath it still hold."""
+    for layer in layers(env):
+        if isinstance(layer, ClipAction):
+            return bounded_action_space(layer.env)
+        if isinstance(layer, gym.ActionWrapper) or layer.action_space != env.action_space:
+            break
+    return env.action_space
 
 
 def take_ownership(env: gym.Env) -> None:
@@ -51,7 +62,9 @@ def _time_limits(env: gym.Env) -> list[TimeLimit]:
 
 def action_repeat(env: gym.Env) -> int:
     """For how many steps of the world inside each action is held."""
-    return math.prod(layer.repeat for layer in layers(env) if isinstance(layer, ActionRepeat))
+    return math.prod(
+        own.held_steps for own in layers(env) if isinstance(own, ActionRepeat | Copies)
+    )
 
 
 def time_limit(env: gym.Env) -> int | None:

@@ -26,7 +26,7 @@ def checked_reward(reward: Any) -> float:
 def require_single_env(env: Any) -> None:
     if isinstance(env, gym.vector.VectorEnv) or hasattr(env, "num_envs"):
         raise DynaloopError(
-            "This is a vector environment, whose automatic resets are not real transitions. "
+            "This is a vector environment, which only Dyna(env) and the other agents take. "
             "Pass one environment, as gym.make() gives."
         )
     if not isinstance(env, gym.Env):

@@ -1,7 +1,7 @@
 """Gymnasium spaces as JSON, and discrete ones as whole numbers: a key for each element."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -11,6 +11,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 
 from dynaloop.core.errors import DynaloopError
 
+MAX_JOINT_ACTIONS = 256  # beyond so many combinations, masks are kept for each dimension
 _MISFIT = (TypeError, ValueError, KeyError, IndexError, OverflowError)
 
 
@@ -26,6 +27,72 @@ def is_discrete(space: gym.Space) -> bool:
     if (parts := subspaces(space)) is not None:
         return all(map(is_discrete, parts.values()))
     return isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
+
+
+def is_text(space: gym.Space) -> bool:
+    return space.dtype is not None and space.dtype.kind == "U"
+
+
+def leaves(space: gym.Space, keep_order: bool = False) -> Iterator[Any]:
+    """The spaces inside any nesting of Tuples and Dicts."""
+    if (parts := subspaces(space, keep_order)) is None:
+        yield space
+    for part in (parts or {}).values():
+        yield from leaves(part, keep_order)
+
+
+def dimensions(parts: Sequence[Any], bits_are_choices: bool = True) -> list[np.ndarray]:
+    """For each number of these leaves: its least and greatest value, how many values it is a
+    choice among, or else 0, and whether it is whole."""
+    found = [np.zeros((4, 0))]
+    own: tuple[Any, ...]
+    for part in parts:
+        if isinstance(part, spaces.Box):
+            own = part.low, part.high, 0, part.dtype.kind != "f"
+        elif isinstance(part, spaces.MultiBinary):
+            own = np.zeros(part.shape), 1, 2 * bits_are_choices, True
+        else:
+            size = np.asarray(part.n if isinstance(part, spaces.Discrete) else part.nvec, float)
+            own = part.start, part.start + size - 1, size, True
+        found.append(np.array(np.broadcast_arrays(*own), float).reshape(4, -1))
+    low, high, sizes, whole = np.hstack(found)
+    return [low, high, sizes.astype(int), whole > 0]
+
+
+def numbers_of(space: gym.Space, element: Any) -> np.ndarray:
+    """An element as one number for each dimension, with a Dict's names sorted."""
+    if (parts := subspaces(space)) is None:
+        return np.array(element, float).reshape(math.prod(space.shape or ()))
+    if len(element) != len(parts):
+        raise ValueError("wrong length")
+    return np.concatenate([numbers_of(part, element[name]) for name, part in parts.items()])
+
+
+def _in_own_type(numbers: np.ndarray, leaf: gym.Space) -> Any:
+    numbers = numbers.astype(leaf.dtype)
+    return numbers[()] if isinstance(leaf, spaces.Discrete) else numbers
+
+
+def structured(
+    space: gym.Space,
+    numbers: Any,
+    keep_order: bool = False,
+    cast: Callable[[Any, Any], Any] = _in_own_type,
+) -> Any:
+    """The inverse of `numbers_of`. Leading axes are kept, and any text is empty."""
+    used = 0
+
+    def build(part: Any) -> Any:
+        nonlocal used
+        if (inner := subspaces(part, keep_order)) is not None:
+            built = {name: build(each) for name, each in inner.items()}
+            return tuple(built.values()) if isinstance(part, spaces.Tuple) else built
+        if is_text(part):
+            return ""
+        own = numbers[..., used : (used := used + math.prod(part.shape))]
+        return cast(own.reshape((*own.shape[:-1], *part.shape)), part)
+
+    return build(space)
 
 
 def describe(space: gym.Space, keep_order: bool = False, dtypes: bool = False) -> dict[str, Any]:
@@ -47,7 +114,7 @@ def describe(space: gym.Space, keep_order: bool = False, dtypes: bool = False) -
     if isinstance(space, spaces.Box):  # bounds are text, since JSON has no infinity
         bounds = [bound.astype(float).astype(str).tolist() for bound in (space.low, space.high)]
         return {"type": "Box", "bounds": bounds, "dtype": np.dtype(space.dtype).name}
-    return {"type": type(space).__name__}  # no agent takes it, so it equals no save's
+    return {"type": "Text" if is_text(space) else type(space).__name__}
 
 
 def rebuild(description: Mapping[str, Any]) -> gym.Space:
@@ -60,6 +127,8 @@ def rebuild(description: Mapping[str, Any]) -> gym.Space:
         case "Discrete" | "MultiDiscrete" as kind:
             options = {key: description[key] for key in description.keys() & {"start", "dtype"}}
             return getattr(spaces, kind)(description["n"], **options)
+        case "Text":
+            return spaces.Text(1000, min_length=0)
         case "Box":
             low, high = np.array(description["bounds"], float).astype(description["dtype"])
             return spaces.Box(low, high, low.shape, description["dtype"])

@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from dynaloop.agents.adapter import PolicyAdapter, action_checker
 from dynaloop.agents.base import BaseAgent
 from dynaloop.agents.masks import ActionMasks
 from dynaloop.agents.normalisers import Measuring
@@ -21,7 +22,7 @@ from dynaloop.core.signals import checked_reward, require_single_env
 from dynaloop.core.spaces import describe, is_discrete
 from dynaloop.evaluation.cautions import Diagnostics
 from dynaloop.evaluation.intervals import Estimate, estimate
-from dynaloop.evaluation.policies import OpenLoopPolicy, PolicyAdapter, action_checker
+from dynaloop.evaluation.policies import OpenLoopPolicy
 
 MAX_EPISODES = 10_000_000
 
@@ -118,7 +119,8 @@ class Evaluator:
         )
         own = policy.conventions if isinstance(policy, BaseAgent) else None
         obeys = own is None or own.masks.obey
-        masks = ActionMasks(env.observation_space, env.action_space, env, obeys)
+        tabular = isinstance(policy, Tabular)
+        masks = ActionMasks(env.observation_space, env.action_space, env, obeys, tabular)
         is_open_loop = isinstance(policy, OpenLoopPolicy)
         is_users = not (own or is_open_loop)
         self._read_mask = masks.as_given if is_users else masks.of_step
@@ -126,7 +128,7 @@ class Evaluator:
         self._measuring = Measuring(env, normalised=not (own and own.learned_in_world_units))
         self._policy_units: Any = own.given_world_units if own else nullcontext
         self._episode: Any = self._episode_in_python
-        is_table = isinstance(policy, Tabular) and policy.policy_is_a_table
+        is_table = tabular and policy.policy_is_a_table
         if isinstance(env.observation_space, gym.spaces.Discrete) and (is_table or is_open_loop):
             from dynaloop.evaluation.table_episodes import table_episodes  # which needs Numba
 

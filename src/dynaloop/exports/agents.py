@@ -86,4 +86,5 @@ def _of_tabular(agent: TabularAgent) -> Portable:
         constants["FALLBACK"] = np.array(fallback)
     takes, gives = numbered("observation", seen.shape[1]), numbered("action", len(fallback))
     results, tolerances = np.array(expected), np.zeros(len(gives))
-    return Portable("table", takes, gives, constants, values, results, tolerances, masked=masked)
+    vectors = values, results, tolerances
+    return Portable("table", takes, gives, constants, *vectors, masked=masked, has_met_masks=masked)

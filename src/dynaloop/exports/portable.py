@@ -20,6 +20,8 @@ class Portable:
         values: Test vectors, to be given in order after a reset, with their `expected` results.
         labels: Lists of users' text, which the templates write only as string literals.
         masked: Whether it takes action masks, and has the `mask_constants`.
+        has_met_masks: Whether it learned under any, so that an ONNX model asks for them.
+        dtypes: Of what an ONNX model takes, and gives.
         rounding: How far rounding may move each result, in units of the machine's epsilon.
     """
 
@@ -33,6 +35,8 @@ class Portable:
     labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
     masked: bool = False
     rounding: np.ndarray | float = 0.0
+    has_met_masks: bool = False
+    dtypes: tuple[Any, Any] = (np.int64, np.int64)
 
 
 def with_faults(values: np.ndarray) -> np.ndarray:

@@ -9,9 +9,10 @@ import numpy as np
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.protocols import Model, Objective
 from dynaloop.core.settings import whole_number
+from dynaloop.core.spaces import numbers_of
 from dynaloop.data.transitions import finite_array
 from dynaloop.models.base import BaseModel
-from dynaloop.models.spaces import Observations
+from dynaloop.models.observations import Observations
 
 
 def no_objective(observation: Any, action: Any, next_observation: Any, time: Any) -> Any:
@@ -47,7 +48,11 @@ class ModelEnv(gym.Env):
         self._draw: Callable[[np.random.Generator], Model] = (
             model.member if isinstance(model, BaseModel) else lambda _: model
         )
+        self.masks: Callable[[np.ndarray], Any] | None = None  # from rows of observations
         self._begin(model, starts[0])
+
+    def _mask_info(self) -> dict[str, Any]:
+        return {"action_mask": self.masks(self._seen)[0].astype(np.int8)} if self.masks else {}
 
     def _begin(self, model: Model, start: np.ndarray) -> None:
         self._model, self._seen, self._time = model, start[None], 0
@@ -61,16 +66,20 @@ class ModelEnv(gym.Env):
         if options and "observation" in options:
             start = self._observations.flat(options["observation"])
         self._begin(model, start)
-        return self._observations.restore(start), {}
+        return self._observations.restore(start), self._mask_info()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        applied = finite_array("action", np.ravel(action), "action size")[None]
-        if applied.size != np.prod(self.action_space.shape or ()):
-            raise DynaloopError(f"Cannot apply {action!r:.80}. Give one from {self.action_space}.")
+        try:
+            applied = finite_array("action", numbers_of(self.action_space, action), "numbers")[None]
+        except (IndexError, KeyError, TypeError, ValueError):
+            raise DynaloopError(
+                f"Cannot apply {action!r:.80}. Give finite numbers from {self.action_space}."
+            ) from None
         before, noise = self._seen, self.np_random.standard_normal(self._seen.shape)
         self._state, self._seen = self._model.step(self._state, applied, noise)
         reward, ends, violation = self._objective(before, applied, self._seen, self._time)
         self._time += 1
         terminated = bool(self.np_random.random() < ends[0])
         observation = self._observations.restore(self._seen[0])
-        return observation, float(reward[0]), terminated, False, {"violation": violation[0]}
+        info = {"violation": violation[0]} | self._mask_info()
+        return observation, float(reward[0]), terminated, False, info

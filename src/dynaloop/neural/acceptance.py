@@ -7,7 +7,7 @@ import numpy as np
 from dynaloop.core.protocols import Array
 from dynaloop.models.ensemble.descent import minibatch
 from dynaloop.models.ensemble.dynamics import DynamicsModel
-from dynaloop.planning.actor_critic import PolicyParams, StaticConfig
+from dynaloop.planning.actor_critic import LIMIT_COST, PolicyParams, StaticConfig
 
 EPISODES_PER_MEMBER = 4
 
@@ -34,9 +34,12 @@ def imagined_returns(
         def step(time: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             state, alive, total = carry
             seen = (state * scales.spread + (scales.centre - policy.centre)) / policy.spread
-            action = config.action(config.mean_action(config.preference(actor, seen)), 0.0)
-            next_state = model.planned_step(state, action, minibatch(normal, time, *state.shape))[0]
+            allowed = model.allowed(state)
+            action = config.layout.sample(config.mean_action(actor, seen, allowed), 0.0, allowed)
+            noise = minibatch(normal, time, *model.present(state).shape)
+            next_state = model.planned_step(state, action, noise)[0]
             reward, ends = model.outcome(state, action, next_state)
+            reward -= LIMIT_COST * model.excess(next_state)
             reward = scales.reward_centre + scales.reward_spread * reward
             return next_state, alive * (1 - ends), total + alive * reward * (time < length)
 

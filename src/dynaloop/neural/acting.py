@@ -1,75 +1,88 @@
 """Choosing real actions in NumPy, so that acting never waits for a device."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dynaloop.agents.conventions import Conventions
 from dynaloop.agents.masks import Mask, flags
+from dynaloop.core.errors import DynaloopError
+from dynaloop.models.ensemble.encoding import Encoding
 from dynaloop.models.ensemble.network import Layers
-from dynaloop.models.ensemble.normaliser import RAN_AWAY
-from dynaloop.models.spaces import Observations
-from dynaloop.neural.exploration import Noise
+from dynaloop.models.observations import Observations
 from dynaloop.neural.learner import Learner
 from dynaloop.planning.actor_critic import PolicyParams
-
-SEARCHING_NOISE = 0.7  # before the first round, and while curiosity acts
-FIRST_STEPS = 500  # get more noise, or a lucky early policy would see one corner of the world
 
 
 def read_rows(
     observations: Observations, conventions: Conventions, observation: Any, action_masks: Any
-) -> tuple[np.ndarray, bool, Sequence[Mask | None]]:
+) -> tuple[np.ndarray, bool, list[np.ndarray | None]]:
     """What `predict` was given: flat rows, whether they were a batch, and a mask for each."""
     rows, batched = observations.rows(observation := conventions.in_world_units(observation))
+    masks: Sequence[Mask | None]
     if batched:
-        return rows, True, conventions.masks.given_batch(observation, action_masks, len(rows))
-    return rows, False, [conventions.masks.given(observation, action_masks)]
+        masks = conventions.masks.given_batch(observation, action_masks, len(rows))
+    else:
+        masks = [conventions.masks.given(observation, action_masks)]
+    return rows, batched, [None if mask is None else flags(mask) for mask in masks]
+
+
+class Past(NamedTuple):
+    """What `predict` carries to its next call, for an agent with a memory."""
+
+    states: np.ndarray
+    actions: np.ndarray
+
+
+def states_after(past: Any, encoding: Encoding, flat: np.ndarray, fresh: Any) -> np.ndarray:
+    """For flat rows that follow a `Past`, except those that are flagged as `fresh` starts."""
+    starts = encoding.start(flat)
+    if past is None or not encoding.history:
+        return starts
+    fresh = np.ravel(False if fresh is None else fresh).astype(bool)[:, None]
+    fits = isinstance(past, Past) and len(past.states) == len(flat) and len(fresh) in (1, len(flat))
+    if not (fresh.all() or fits):
+        raise DynaloopError(
+            "The state or episode_start is of another batch. Pass the last call's state, or None, "
+            "and a flag for each observation."
+        )
+    if fresh.all() or past.states.shape != starts.shape:  # learning has lengthened the memory
+        return starts
+    return np.where(
+        fresh, starts, encoding.following(past.states, past.actions, encoding.present(flat))
+    )
 
 
 class Actor:
-    """Runs a policy on observations in the user's units, and gives actions in the world's."""
+    """Runs a policy on states in the user's units, and gives the rows of actions."""
 
     def __init__(self, learner: Learner) -> None:
-        self.config, self.actions = learner.config, learner.actions
+        self.learner, self.layout = learner, learner.actions.layout
         self._policy: PolicyParams | None = None
         self._layers: Layers = []
 
-    def choose(
-        self,
-        policy: PolicyParams | None,
-        rows: np.ndarray,
-        noise: np.ndarray | None,
-        masks: Sequence[Mask | None],
+    def preference(
+        self, policy: PolicyParams | None, encoding: Encoding, states: np.ndarray
     ) -> np.ndarray:
-        """An action for each row. Without a policy it is the middle one, or the first."""
-        config = self.config
+        """Without a policy it is for the middle of each amount, and for no value of a choice."""
         if policy is None:
-            preferred = np.zeros((len(rows), config.actions))
-        else:
-            if policy is not self._policy:
-                self._policy = policy
-                self._layers = config.actor.layers(policy.weights.astype(float))
-            preferred = config.preference(self._layers, (rows - policy.centre) / policy.spread)
-        if not config.discrete:
-            action = np.tanh(preferred)
-            return self.actions.to_world(action if noise is None else action + noise)
-        if noise is not None:
-            preferred = config.mean_action(preferred) + 3 * noise
-        for row, mask in enumerate(masks):
-            if mask is not None:  # even a policy that gives NaN or minus infinity obeys it
-                preferred[row] = np.where(flags(mask), np.nan_to_num(preferred[row]), -np.inf)
-        return self.actions.to_world(preferred)
+            return np.zeros((len(states), self.layout.size))
+        config = self.learner.config_of(encoding)
+        if policy is not self._policy:
+            self._policy, self._layers = policy, config.actor.layers(policy.weights.astype(float))
+        return config.preference(self._layers, (states - policy.centre) / policy.spread)
 
-    def explore(self, learner: Learner, state: np.ndarray, noise: Noise, mask: Mask | None) -> Any:
-        """The action to try next while learning."""
-        known, size = learner.train_state, learner.settings.exploration_noise * noise.level
-        if known is None or learner.curious:
-            size = SEARCHING_NOISE
-        elif known.scales.reward_low < RAN_AWAY:  # such a plant strays far enough by itself
-            size /= 3
-        elif learner.settings.curiosity != "never":
-            size += SEARCHING_NOISE * max(1 - learner.experience.count / FIRST_STEPS, 0)
-        policy = known and known.behaviour
-        return self.choose(policy, state[None], size * noise.advance(), [mask])[0]
+    def choose(
+        self, preferred: np.ndarray, noise: np.ndarray | None, masks: Sequence[np.ndarray | None]
+    ) -> np.ndarray:
+        if all(mask is None for mask in masks):
+            return self.sample(preferred, noise, None)
+        noises = [None] * len(preferred) if noise is None else noise
+        return np.array([self.sample(*row) for row in zip(preferred, noises, masks, strict=True)])
+
+    def sample(self, preferred: np.ndarray, noise: Any, allowed: np.ndarray | None) -> np.ndarray:
+        layout = self.layout
+        if noise is None:
+            return layout.sample(layout.by_kind(preferred, np.tanh, np.array), 0.0, allowed)
+        return layout.sample(layout.mean(layout.restricted(preferred, allowed)), noise, allowed)

@@ -1,6 +1,5 @@
 """Stepping a Gymnasium environment for a neural agent."""
 
-from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
@@ -11,21 +10,22 @@ from dynaloop.agents.driver import SLICE_SECONDS, Driver
 from dynaloop.agents.masks import Mask
 from dynaloop.core.ownership import take_ownership, time_limit
 from dynaloop.core.signals import checked_reward
-from dynaloop.neural.learner import Learner
+from dynaloop.models.ensemble.state import Steps
+from dynaloop.neural.experience import OpenEpisode
+from dynaloop.neural.explorer import Explorer
 
 
 class NeuralDriver(Driver):
-    def __init__(self, conventions: Conventions, learner: Learner, seed: int) -> None:
+    def __init__(self, conventions: Conventions, explorer: Explorer, seed: int) -> None:
         super().__init__(conventions, seed)
-        self.learner = learner
-        learner.episode_limit = time_limit(self.env)
+        self.explorer, self.learner = explorer, explorer.learner
+        self.learner.episode_limit = time_limit(self.env)
         self._state = np.zeros(0)
         self._mask: Mask | None = None
 
     @property
     def episode_length(self) -> int:
-        experience = self.learner.experience
-        return 0 if experience.between_episodes else experience.count - experience.episode_start
+        return self.learner.experience.open.get(0, OpenEpisode()).length
 
     def _position(self) -> Any:
         return [self._state, self._mask and list(self._mask)]
@@ -37,27 +37,28 @@ class NeuralDriver(Driver):
     def _fingerprint(self) -> list[Any]:
         return [self.learner.experience.count, *super()._fingerprint()]
 
-    def run(self, steps: int, act: Callable[[np.ndarray, Mask | None], Any]) -> None:
+    def run(self, steps: int) -> None:
         """Take up to this many steps: fewer if the episode ends, or if they are slow."""
         env, learner, pause_at = self.world, self.learner, perf_counter() + SLICE_SECONDS
         experience, budget = learner.experience, learner.budget
         if self._left_as != self._fingerprint():
             take_ownership(env)
-            experience.between_episodes = True
+            experience.open.clear()
         self._left_as = None
         if experience.between_episodes:
             self._arrive(*self._reset_env(budget.real))
         elif self._mask_may_have_changed:
             self._mask = self.masks.of_step(self.last_step[1], self.last_step[5])
         for _ in range(steps):
-            state, action = self._state, act(self._state, self._mask)
+            state, mask = self._state, self._mask
+            action = self.explorer.action(state, mask)
             applied = learner.actions.from_world(action)
             observation, reward, terminated, truncated, info = answer = env.step(action)
             budget.real += 1  # a step that is refused below was still taken
             self.last_step = (action, *answer)
             self._arrive(observation, info, terminated, truncated)
-            outcome = checked_reward(reward), self._state, bool(terminated), bool(truncated)
-            experience.add(state, applied, *outcome)
+            step = Steps(state, applied, checked_reward(reward), self._state, bool(terminated))
+            learner.add(step, bool(truncated), self.explorer.source, mask)
             if experience.between_episodes or perf_counter() > pause_at:
                 break
         self._left_as = self._fingerprint()

@@ -4,7 +4,8 @@ A round learns the model from real steps. It then improves an actor and its crit
 rollouts imagined in that model (planning) and on the real steps themselves (direct RL).
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,23 +15,31 @@ from dynaloop.core.protocols import Array
 from dynaloop.models.ensemble.descent import adamw_step, minibatch, surrogate_loss
 from dynaloop.models.ensemble.dynamics import DynamicsModel
 from dynaloop.models.ensemble.network import Layers, symexp, symexp_slope, symlog
-from dynaloop.models.ensemble.state import EnsembleParams, ModelSample, Normaliser
+from dynaloop.models.ensemble.state import EnsembleParams, ModelSample, Normaliser, Steps
 from dynaloop.neural.acceptance import imagined_returns
-from dynaloop.planning.actor_critic import VALUE_KNEE, ActorCritic, PolicyParams, StaticConfig
+from dynaloop.planning.actor_critic import (
+    LIMIT_COST,
+    VALUE_KNEE,
+    ActorCritic,
+    PolicyParams,
+    StaticConfig,
+)
 
 MODEL_BATCH, OBJECTIVE_BATCH, ROLLOUTS, REAL_BATCH = 96, 256, 64, 128
-MODEL_DECAY, CRITIC_DECAY = 0.1, 0.05
+CRITIC_DECAY = 0.05
 ACTOR_MOMENTUM = 0.7
 AVERAGE_RATE = 0.03  # of the actor that is put to use
 TARGET_RATE = 0.1  # of the critic that gives the targets
 DISTRUST = 10.0  # how fast trust in the model falls with its held-out error
-CONTINUED_SHARE = 0.8  # of rollouts that the next ones carry on from, under full trust
+CONTINUED_SHARE = 0.9  # of rollouts that the next ones carry on from, under full trust
+REAL_BOOST = 4.5  # how much more real steps weigh for the critic, with no trust
+CRITIC_GRADIENT = 0.6  # the critic's own action gradient beside the model's, with no trust
 GRADIENT_LIMIT = 3.0  # a step's gradient counts for little more beyond this many usual lengths
 CRITIC_ERROR_LIMIT = 2.0
 LATE_DISCOUNT = 1.0  # how much less the end of a rollout teaches the actor than its start
 ENTROPY = 0.1  # of discrete actions
-ANNEALING = 0.7  # of the step sizes, by the end of a round
-SATURATION_COST = 0.02
+ANNEALING = 0.5  # of the step sizes, by the end of a round
+SATURATION_COST, UNSATURATED = 0.02, 1.0
 
 
 class Hyperparameters(NamedTuple):
@@ -39,12 +48,14 @@ class Hyperparameters(NamedTuple):
     gamma: Array
     trace_decay: Array
     model_rate: Array
+    model_decay: Array
     actor_rate: Array
     critic_rate: Array
     planning_noise: Array
     real_share: Array
     curiosity: Array  # the weight of ensemble disagreement, in spreads of the reward
     reward_weight: Array  # 0 while curiosity acts alone, and otherwise 1
+    anchor: Array  # how firmly the actor keeps to the actions that it was shown
 
 
 class Batch(NamedTuple):
@@ -76,10 +87,10 @@ def learning_round(
 ) -> RoundResult:
     """Model learning, then planning and direct RL, then the policy acceptance test."""
     params, model_error = learn_model(config, batch, model_updates)
-    trust = jnp.exp(-DISTRUST * model_error)
+    trust = trust_in(model_error)
     actor_critic, critic_error = plan(config, batch._replace(params=params), trust, updates)
     scales = batch.scales
-    model = DynamicsModel.of(config, scales, params.dynamics.weights, params.objective.weights)
+    model = DynamicsModel.of(config, scales, params.weights)
     challenger = PolicyParams(actor_critic.average_actor, scales.centre, scales.spread)
     both = jax.tree.map(lambda *pair: jnp.stack(pair), challenger, batch.incumbent)
     episodes = batch.episode_starts, batch.normal, batch.episode_length, longest
@@ -87,25 +98,35 @@ def learning_round(
     return RoundResult(params, actor_critic, returns, model_error, critic_error)
 
 
+def trust_in(model_error: Array) -> Array:
+    """1 for an exact model, and near 0 for one of contacts or of a noisy world."""
+    return math.e ** (-DISTRUST * model_error)
+
+
 def learn_model(config: StaticConfig, batch: Batch, updates: Array) -> tuple[EnsembleParams, Array]:
     """Model learning. Also gives the mean error on held-out steps."""
     real = batch.real
 
-    def loss(weights: tuple[Array, Array], update: Array) -> tuple[Array, Array]:
-        model = DynamicsModel.of(config, batch.scales, *weights)
-        steps, held_out_from = minibatch(real[:2], update, config.members, MODEL_BATCH)
+    def loss(weights: list[Array], update: Array) -> tuple[Array, Array]:
+        model = DynamicsModel.of(config, batch.scales, weights)
+        moves = real.modelled or real.steps, real.held_out_from
+        steps, held_out_from = minibatch(moves, update, config.members, MODEL_BATCH)
         held_out = held_out_from == jnp.arange(config.members)[:, None]
-        dynamics_loss, error = model.dynamics_loss(steps, held_out)
-        outcomes = minibatch(real.outcomes, update, OBJECTIVE_BATCH)
-        return dynamics_loss + model.objective_loss(outcomes), error
+        total, error = model.dynamics_loss(steps, held_out)
+        total += model.objective_loss(minibatch(real.outcomes, update, OBJECTIVE_BATCH))
+        if real.masks is not None:
+            total += model.mask_loss(*minibatch((real.steps.state, real.masks), update, REAL_BATCH))
+        return total, error
 
     def improve(update: Array, carry: tuple[EnsembleParams, Array]) -> tuple[EnsembleParams, Array]:
-        (dynamics, objective), mean_error = carry
+        params, mean_error = carry
         rate = batch.hyper.model_rate * jnp.minimum(1.0, 2.1 - 2 * update / updates)
-        gradients, error = jax.grad(loss, has_aux=True)((dynamics[0], objective[0]), update)
-        dynamics = adamw_step(dynamics, gradients[0], rate, decay=MODEL_DECAY)
-        objective = adamw_step(objective, gradients[1], 1.5 * rate, decay=MODEL_DECAY)
-        return EnsembleParams(dynamics, objective), mean_error + error / updates
+        gradients, error = jax.grad(loss, has_aux=True)(params.weights, update)
+        improved: Any = (
+            each and adamw_step(each, gradient, pace * rate, decay=batch.hyper.model_decay)
+            for each, gradient, pace in zip(params, gradients, (1, 1.5, 1.5), strict=True)
+        )
+        return EnsembleParams(*improved), mean_error + error / updates
 
     return jax.lax.fori_loop(0, updates, improve, (batch.params, jnp.zeros(())))
 
@@ -125,27 +146,34 @@ def plan(
     config: StaticConfig, batch: Batch, trust: Array, updates: Array
 ) -> tuple[ActorCritic, Array]:
     """Planning and direct RL. Also gives the critic's mean error."""
-    hyper, scales, params = batch.hyper, batch.scales, batch.params
+    hyper, scales, layout = batch.hyper, batch.scales, config.layout
+
+    def member(number: Array) -> DynamicsModel:
+        return DynamicsModel.of(config, scales, batch.params.weights, number % config.members)
+
+    spread = hyper.planning_noise * jnp.where(layout.is_choice, 0.5, 1)
+    shared = member(0)  # for the objective and the masks
 
     def act(actor: Layers, state: Array, noise: Array) -> Array:
         """A noisy action, through which gradients pass as if it were the mean one."""
         # Through a rough model, the gradient of the actor's later reactions is mostly error.
         seen = stop_gradient(state) + trust * (state - stop_gradient(state))
-        mean = config.mean_action(config.preference(actor, seen))
-        return mean + stop_gradient(config.action(mean, hyper.planning_noise * noise) - mean)
+        mean = config.mean_action(actor, seen, allowed := shared.allowed(stop_gradient(state)))
+        action = layout.sample(stop_gradient(mean), spread * noise, allowed)
+        return mean + stop_gradient(action - mean)
 
     def q(critic: Layers, state: Array, action: Array) -> Array:
         return symexp(config.critic_output(critic, state, action), VALUE_KNEE)
 
-    def worth(reward: Array, ends: Array) -> Array:
+    def worth(reward: Array, ends: Array, next_state: Array) -> Array:
         """Rewards are centred, so terminating gives back the centre for the steps it cuts off."""
         forgone = hyper.gamma / (1 - hyper.gamma) * scales.reward_centre / scales.reward_spread
-        return hyper.reward_weight * (reward - ends * forgone) / scales.value_spread
+        gain = hyper.reward_weight * (reward - ends * forgone)
+        return (gain - LIMIT_COST * shared.excess(next_state)) / scales.value_spread
 
-    def surprise(member: Array, state: Array, action: Array, mean: Array) -> Array:
+    def surprise(other: Array, state: Array, action: Array, mean: Array) -> Array:
         """How far a second member disagrees with the one that predicted `mean`. 0 is usual."""
-        weights = params.dynamics.weights[member % config.members], params.objective.weights
-        gap = DynamicsModel.of(config, scales, *weights).residual(state, action)[0] - mean
+        gap = member(other).residual(state, action)[0] - mean
         disagreement = jnp.sqrt(jnp.mean(gap**2, axis=-1) + 1e-10)
         return jnp.log(0.5 + 0.5 * disagreement / disagreement.mean())
 
@@ -153,9 +181,7 @@ def plan(
         perturbation: Array, actor: Layers, critic: Layers, starts: Array, update: Array
     ) -> tuple[Array, Rollout]:
         """The rollouts' λ-return. Its gradient by `perturbation` is the action gradient."""
-        weights = params.dynamics.weights[update % config.members], params.objective.weights
-        model = DynamicsModel.of(config, scales, *weights)
-        size = config.actions + config.states
+        model, size = member(update), config.actions + config.encoding.present_size
         noise = minibatch(batch.normal, update, config.horizon + 1, ROLLOUTS, size)
         action_noise, model_noise = jnp.split(noise, [config.actions], axis=-1)
 
@@ -169,10 +195,13 @@ def plan(
         reward, ends = model.outcome(state, action, next_state)
         steps, curious = (update + 1, *stop_gradient((state, action, mean))), hyper.curiosity > 0
         bonus = jax.lax.cond(curious, surprise, lambda *_: jnp.zeros(ends.shape), *steps)
-        gain = worth(reward, ends) + hyper.curiosity * bonus / scales.value_spread
+        gain = worth(reward, ends, next_state) + hyper.curiosity * bonus / scales.value_spread
 
         last_action = act(actor, reached, action_noise[-1])
-        judged = jnp.concatenate([action - perturbation, last_action[None]])
+        # The return takes only 1 - λ of each value, and this makes that up to the critic's share.
+        own = CRITIC_GRADIENT * (1 - trust) ** 2 * hyper.trace_decay / (1.001 - hyper.trace_decay)
+        own *= ~layout.is_choice  # whose values the critic tells apart too noisily
+        judged = jnp.concatenate([action + (own - 1) * perturbation, last_action[None]])
         value = q(critic, jnp.concatenate([state, reached[None]]), judged)
 
         def back(later: Array, inputs: tuple[Array, ...]) -> tuple[Array, Array]:
@@ -188,7 +217,7 @@ def plan(
         # Undoing the trace makes every step count alike, each on the scale of its own value.
         time = jnp.arange(config.horizon)[:, None]
         gradient /= (hyper.trace_decay**time * symexp_slope(rollout.value, VALUE_KNEE))[..., None]
-        gradient -= config.discrete * gradient.mean(-1, keepdims=True)
+        gradient = layout.centred(gradient)
         # A limit on its length keeps one chaotic contact from deciding the update.
         length = jnp.linalg.norm(gradient, axis=-1, keepdims=True)
         gradient /= length + GRADIENT_LIMIT * length.mean() + 1e-12
@@ -196,10 +225,17 @@ def plan(
         gradient *= (1 - LATE_DISCOUNT * time / config.horizon)[..., None]
         gradient /= jnp.abs(gradient).mean() + 1e-12
         preferred = config.preference(config.actor.layers(weights), rollout.state)
-        gradient -= ENTROPY * jax.nn.log_softmax(preferred) if config.discrete else 0
+        mean = layout.mean(layout.restricted(preferred, shared.allowed(rollout.state)))
+        if layout.choices:
+            gradient -= ENTROPY * layout.is_choice * jnp.log(jnp.abs(stop_gradient(mean)) + 1e-9)
         # A saturated output has no gradient left with which to change its mind.
-        saturation = SATURATION_COST * jax.nn.relu(jnp.abs(preferred) - 1.5) ** 2
-        return jnp.mean(saturation - config.mean_action(preferred) * gradient)
+        saturation = SATURATION_COST * jax.nn.relu(jnp.abs(preferred) - UNSATURATED) ** 2
+        return jnp.mean(saturation - mean * gradient)
+
+    def imitation_loss(weights: Array, shown: Steps) -> Array:
+        preferred = config.preference(config.actor.layers(weights), shown.state)
+        mean = layout.mean(layout.restricted(preferred, shared.allowed(shown.state)))
+        return hyper.anchor * surrogate_loss(preferred, mean - shown.action).mean()
 
     def critic_loss(weights: Array, *rows: Array) -> tuple[Array, Array]:
         state, action, target, share = rows
@@ -217,18 +253,21 @@ def plan(
         zero = jnp.zeros((config.horizon, ROLLOUTS, config.actions))
         action_gradient, rollout = jax.grad(imagine, has_aux=True)(zero, *networks, starts, update)
         gradient = jax.grad(actor_loss)(actor.weights, rollout, action_gradient)
+        if batch.real.shown is not None:
+            shown = minibatch(batch.real.shown, update, REAL_BATCH)
+            gradient += jax.grad(imitation_loss)(actor.weights, shown)
         actor = adamw_step(actor, gradient, slowing * hyper.actor_rate, ACTOR_MOMENTUM)
 
         # Direct RL: the critic learns one-step targets of real steps, beside the imagined returns.
         # They count for more, the less the model is trusted.
         real = minibatch(batch.real.steps, update, REAL_BATCH)
         if config.known_reward is not None:  # one objective, for real and imagined steps alike
-            model = DynamicsModel.of(config, scales, params.dynamics[0][0], params.objective[0])
-            real = real._replace(reward=model.outcome(real.state, real.action, real.next_state)[0])
+            real = real._replace(reward=shared.outcome(real.state, real.action, real.next_state)[0])
         noise = minibatch(batch.normal, update + 1, REAL_BATCH, config.actions)
         future = q(networks[1], real.next_state, act(networks[0], real.next_state, noise))
-        target = worth(real.reward, real.terminated) + hyper.gamma * (1 - real.terminated) * future
-        share = hyper.real_share * (1 + 2 * (1 - trust) ** 2) / REAL_BATCH
+        target = worth(real.reward, real.terminated, real.next_state)
+        target += hyper.gamma * (1 - real.terminated) * future
+        share = hyper.real_share * (1 + REAL_BOOST * (1 - trust) ** 2) / REAL_BATCH
         real_rows = real.state, real.action, target, jnp.full(REAL_BATCH, share)
         alive = jnp.cumprod(jnp.concatenate([jnp.ones((1, ROLLOUTS)), 1 - rollout.ends]), axis=0)
         share = alive[:-1] / rollout.ends.size
@@ -241,7 +280,7 @@ def plan(
         critic = adamw_step(critic, gradient, slowing * hyper.critic_rate, decay=CRITIC_DECAY)
 
         # Search control: some rollouts go on, to states not yet visited.
-        chance = CONTINUED_SHARE * jnp.sqrt(trust) * alive[-1]
+        chance = CONTINUED_SHARE * trust * alive[-1]
         goes_on = minibatch(batch.uniform, update, ROLLOUTS) < chance
         fresh = minibatch(batch.rollout_starts, update + 1, ROLLOUTS)
         starts = jnp.where(goes_on[:, None], rollout.reached, fresh)

@@ -7,7 +7,8 @@ from dynaloop.models.ensemble.state import Steps
 from dynaloop.models.ensemble.trend import ridge
 
 CURIOSITY = 0.6  # in spreads of the reward
-FADING_STEPS = 3000
+ROUGHEST, CALM = 1.8, 1.3  # an episode's level is the first times a uniform number to the second
+FADING_STEPS = 1200
 
 # Noise that mixes these memories, in steps, is close to pink: it both jitters and persists.
 MEMORIES = np.array([0.01, 3.0, 12.0, 48.0])[:, None]
@@ -30,7 +31,12 @@ class Noise:
 
     def new_episode(self) -> None:
         """Calm episodes show where the policy itself goes, and rough ones what lies around."""
-        self.level = self.rng.uniform(0.2, 1.3)
+        self.level = ROUGHEST * self.rng.random() ** CALM
+
+
+def rarity(rewards: np.ndarray) -> float:
+    """0 while at most half of the recent rewards are the least, and 1 when all are."""
+    return max(2 * sparsity(rewards[len(rewards) // 2 :]) - 1, 0)
 
 
 def curiosity(steps: Steps, setting: str) -> tuple[float, float]:
@@ -40,8 +46,7 @@ def curiosity(steps: Steps, setting: str) -> tuple[float, float]:
     if setting == "always" or rewards_give_no_direction(steps):
         return CURIOSITY, 0.0
     count = len(steps.reward)
-    unrewarded = max(2 * sparsity(steps.reward[count // 2 :]) - 1, 0)
-    return CURIOSITY * unrewarded * min(FADING_STEPS / count, 1), 1.0
+    return CURIOSITY * rarity(steps.reward) * min(FADING_STEPS / count, 1), 1.0
 
 
 def rewards_give_no_direction(steps: Steps) -> bool:

@@ -7,35 +7,25 @@ import warnings
 from typing import Any, Self
 
 import cloudpickle
+import gymnasium as gym
 import jax
 import jax.numpy as jnp
-from gymnasium import spaces
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.internals.xla import enable_x64
 from dynaloop.core.protocols import Array
 from dynaloop.core.reuse import Fingerprint
+from dynaloop.core.spaces import structured
+from dynaloop.models.actions import Actions
 from dynaloop.models.ensemble.state import KnownFunction
-from dynaloop.models.spaces import Actions, Observations
+from dynaloop.models.observations import Observations
 
 
-def _unflatten(space: Any, flat: Array) -> Any:
-    """`gymnasium.spaces.unflatten`, for arrays that JAX is tracing."""
-    if isinstance(space, spaces.Discrete):
-        return jnp.argmax(flat) + space.start
-    if isinstance(space, spaces.MultiDiscrete):
-        digits = _unflatten(spaces.Tuple([spaces.Discrete(n) for n in space.nvec.flat]), flat)
-        return jnp.stack(digits).reshape(space.shape) + space.start
-    if not isinstance(space, spaces.Dict | spaces.Tuple):
-        return flat.reshape(space.shape)
-    values = []
-    for part in space.values() if isinstance(space, spaces.Dict) else space:
-        own, flat = jnp.split(flat, [spaces.flatdim(part)])
-        values.append(_unflatten(part, own))
-    return (
-        dict(zip(space, values, strict=True)) if isinstance(space, spaces.Dict) else tuple(values)
-    )
+def _traced_type(own: Array, space: gym.Space) -> Array:
+    """Discrete numbers can then index an array, and the rest keep their gradient."""
+    is_index = isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete)
+    return jnp.round(own).astype(int) if is_index else own
 
 
 class _Traced:
@@ -46,8 +36,12 @@ class _Traced:
 
     def __init__(self, function: KnownFunction, observations: Observations, actions: Actions):
         def on_rows(state: Array, action: Array, next_state: Array) -> Array:
-            before, after = (_unflatten(observations.space, row) for row in (state, next_state))
-            value = function(before, _unflatten(actions.space, action), after)
+            before, after = (
+                structured(observations.space, observations.numbers(row), True, _traced_type)
+                for row in (state, next_state)
+            )
+            taken = structured(actions.space, actions.numbers(action), False, _traced_type)
+            value = function(before, taken, after)
             return jnp.asarray(value, jnp.float32).reshape(())
 
         state, action = (

@@ -1,107 +1,47 @@
-"""What one seed knows, and how it prepares for a learning round and takes in the result."""
+"""What one seed has learned: when its rounds are due, and what it keeps of each."""
 
 import warnings
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from copy import copy
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import jax
 import numpy as np
 
 from dynaloop.core.budget import Budget
 from dynaloop.core.errors import DynaloopError
-from dynaloop.core.seeds import derive_seed
-from dynaloop.models.ensemble.normaliser import fit_normaliser
-from dynaloop.models.ensemble.state import EnsembleParams, KnownFunction, Normaliser
-from dynaloop.models.spaces import Actions, Observations
+from dynaloop.core.threads import one_blas_thread
+from dynaloop.models.ensemble.state import Normaliser
 from dynaloop.neural.acceptance import passes
-from dynaloop.neural.compilation import run_round
-from dynaloop.neural.dyna import ROLLOUTS, Batch, Hyperparameters, RoundResult
-from dynaloop.neural.experience import Experience
-from dynaloop.neural.exploration import curiosity
-from dynaloop.neural.sampling import draw_samples
-from dynaloop.neural.settings import NeuralSettings
-from dynaloop.planning.actor_critic import ActorCritic, PolicyParams, StaticConfig
+from dynaloop.neural.batches import BatchMaker
+from dynaloop.neural.compilation import compiled_context, run_round
+from dynaloop.neural.dyna import ROLLOUTS, Batch, RoundResult
+from dynaloop.neural.structure import find_counts, needed_history
+from dynaloop.neural.train_state import EarlyRound, Round, TrainState
+from dynaloop.planning.actor_critic import PolicyParams
 
-MAX_ACCEPTANCE_STEPS = 1000
 MAX_OVERDUE_ROUNDS = 20
+MAX_TENURE = 2  # times the real steps at which a policy was accepted
+SLIGHT_LOSS = 0.03  # of what is at stake in lasting an episode
+FIRST_REVIEW = 400  # steps
 
 
-class TrainState(NamedTuple):
-    """Everything learned. It is replaced whole, so an interrupted round changes nothing."""
-
-    model: EnsembleParams
-    scales: Normaliser
-    actor_critic: ActorCritic
-    policy: PolicyParams  # what `predict` uses: the last one to pass the acceptance test
-    behaviour: PolicyParams  # what acts while learning
-
-
-class Round(NamedTuple):
-    """What a learning round found. `imagined_return` is that of the policy kept."""
-
-    step: int
-    imagined_return: float
-    model_error: float
-    critic_error: float
-    replaced_policy: bool
-    explored: bool
-
-
-class EarlyRound(NamedTuple):
-    """The next round, run ahead of its time so that the user's policy has learned from every step.
-
-    Acting and later rounds never see it, so a run does not depend on where it was paused. Running
-    it again with more steps replaces it, in the budget too.
-    """
-
-    train_state: TrainState
-    found: Round
-    learned_from: int
-    imagined: int
-
-
-class Learner:
-    def __init__(
-        self,
-        observations: Observations,
-        actions: Actions,
-        settings: NeuralSettings,
-        seed: int,
-        known: Mapping[str, KnownFunction],
-    ) -> None:
-        self.observations, self.actions = observations, actions
-        self.settings, self.seed = settings, seed
-        chosen = self.chosen(0)
-        self.config = StaticConfig(
-            states=observations.size,
-            actions=actions.size,
-            discrete=actions.discrete,
-            members=settings.members,
-            model_width=chosen.model_width,
-            policy_width=chosen.policy_width,
-            horizon=settings.horizon,
-            known_reward=known.get("reward"),
-            known_termination=known.get("termination"),
-        )
-        self.experience = Experience(observations.bounds, actions.size)
-        self.budget = Budget()
-        self.rounds: list[Round] = []
+class Learner(BatchMaker):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self.train_state: TrainState | None = None
         self.early: EarlyRound | None = None
-        self.owes_early_round = self.is_early = False
-        self.curious = False
+        self.owes_early_round = False
+        self.copies = 1  # of the world
+        self.reviewed_at = 0
         self.learned_from = 0  # how many steps the last round knew
-        self.episode_limit: int | None = None
         self.missing: list[str] = []  # functions that a save had, and that were not given again
 
-    def chosen(self, steps: int) -> Any:
-        """The settings for an agent that knows so many steps, with the defaults filled in."""
-        return self.settings.filled_in(self.observations.size + self.actions.size, steps)
-
     def next_round(self, steps: int) -> int:
-        return self.settings.next_round(self.observations.size + self.actions.size, steps)
+        numbers = self.observations.size + self.actions.size
+        return self.settings.next_round(numbers, steps, self.copies)
 
     def steps_until_round(self) -> int:
         return max(self.next_round(self.learned_from) - self.experience.count, 0)
@@ -147,53 +87,59 @@ class Learner:
     def require_functions(self) -> None:
         if self.missing:
             raise DynaloopError(
-                f"The agent learned with your own {' and '.join(self.missing)} function, and code "
+                f"The agent learned with your own {' and '.join(self.missing)}, and code "
                 "is never saved. Pass it to load() again by that name."
             )
-
-    def initial_state(self, scales: Normaliser) -> TrainState:
-        rng = np.random.default_rng(derive_seed(self.seed, "weights"))
-        model = EnsembleParams.start(self.config, rng)
-        actor_critic = ActorCritic.start(self.config, rng)
-        policy = PolicyParams(actor_critic.average_actor, scales.centre, scales.spread)
-        return TrainState(model, scales, actor_critic, policy, policy)
-
-    def fit_normaliser(self) -> Normaliser:
-        bounds, scale = self.observations.bounds, (self.actions.centre, self.actions.spread)
-        steps, starts = self.experience.steps(), self.experience.episode_starts()
-        return fit_normaliser(steps, starts, bounds, scale, self.settings.gamma)
 
     @property
     def updates(self) -> tuple[int, int]:
         """How many the next round makes of the model, and in planning."""
-        chosen = self.chosen(self.experience.count - 1)
+        chosen = self.chosen(self.plain, self.experience.count - 1)
         return chosen.model_updates, chosen.planning_updates
 
-    def batch(self) -> Batch:
-        """Refit the normaliser, and draw this round's sample of real experience."""
+    def starting_state(self) -> TrainState:
+        """What the next round starts from. That is a new state if the world needs more memory."""
         self.require_functions()
-        self._warn_of_new_glitches()
-        experience, scales = self.experience, self.fit_normaliser()
-        rng = np.random.default_rng(derive_seed(self.seed, "round", len(self.rounds)))
-        samples = draw_samples(experience, self.config, scales, rng)
-        state = self.train_state or self.initial_state(scales)
-        weights = curiosity(experience.steps(), self.settings.curiosity)
-        self.curious = weights[0] > 0
-        # While curiosity acts, some rounds serve `predict`, whose policy seeks the reward alone.
-        if self.is_early or len(self.rounds) % 5 == 1:
-            weights = 0.0, 1.0
-        chosen = self.chosen(experience.count).model_dump()
-        chosen["curiosity"], chosen["reward_weight"] = weights
-        hyper = Hyperparameters(*(chosen[name] for name in Hyperparameters._fields))
-        length = min(self.episode_limit or experience.longest_episode(), MAX_ACCEPTANCE_STEPS)
-        learned = state.model, state.actor_critic, state.policy
-        return Batch(*learned, scales, hyper, length, **samples)
+        self.require_model()
+        experience, state = self.experience, self.train_state
+        if state is None:
+            found = find_counts(experience.steps(), self.observations, self.limits.limited)
+            encoding = replace(self.plain, counts=found)
+        else:
+            encoding = replace(state.encoding, history=self._reviewed_history(state))
+        if state is None or encoding != state.encoding:
+            state = self._caught_up(self.initial_state(encoding))
+            state = state._replace(policy=self._newest_policy(state.actor_critic, state.scales))
+        return self.with_masks(state) if (experience.masks == 0).any() else state
+
+    def _reviewed_history(self, state: TrainState) -> int:
+        """Reviewed whenever the data has doubled, by a model that has had time to fit it."""
+        settled = len(self.rounds) >= min(2 + self.learned_from // 500, 10)
+        due = settled and self.learned_from >= max(2 * self.reviewed_at, FIRST_REVIEW)
+        if not due or self.settings.history is not None:
+            return state.encoding.history
+        self.reviewed_at = self.learned_from
+        with compiled_context():  # for a function of the user's
+            return needed_history(self.experience, self.dynamics(state), self.learned_from)
+
+    @staticmethod
+    def _newest_policy(actor_critic: Any, scales: Normaliser) -> PolicyParams:
+        return PolicyParams(actor_critic.average_actor, scales.centre, scales.spread)
 
     def _warn_of_new_glitches(self) -> None:
         if new := [step for step in self.experience.glitches.found if step >= self.learned_from]:
             warnings.warn(
                 f"The observation at stored step {new[0]:,} is a glitch, far from those around it. "
                 "Learning leaves out such steps, which agent.glitches lists. Check your sensors.",
+                stacklevel=2,
+            )
+
+    def _tell_of_memory(self, history: int) -> None:
+        if history != (self.train_state.encoding if self.train_state else self.plain).history:
+            warnings.warn(
+                f"The observation does not hold all of the world's state, so the agent now also "
+                f"remembers the last {history} step{'s' * (history > 1)}. Pass the state that "
+                "predict() returns to its next call. history=0 turns this off.",
                 stacklevel=2,
             )
 
@@ -205,9 +151,10 @@ class Learner:
             )
         return "Lower any learning rate that you raised."
 
-    def update(self, batch: Batch, result: RoundResult) -> None:
+    def update(self, state: TrainState, batch: Batch, result: RoundResult) -> None:
         """Keep what the round learned, unless it diverged."""
         step = self.budget.real
+        self._warn_of_new_glitches()
         finite = all(np.isfinite(array).all() for array in jax.tree.leaves(result))
         if not finite or self.experience.absurd_rewards().any():
             raise DynaloopError(
@@ -216,11 +163,10 @@ class Learner:
                 + self._remedy_divergence()
             )
         scales, exploring = batch.scales, bool(batch.hyper.curiosity)
-        state = self.train_state or self.initial_state(scales)
+        self._tell_of_memory(state.encoding.history)
         state = state._replace(model=result.params, scales=scales)
-        newest = PolicyParams(result.actor_critic.average_actor, scales.centre, scales.spread)
-        recent_best = max((one.imagined_return for one in self.rounds[-3:]), default=-np.inf)
-        replaced = not exploring and passes(result.returns[0], result.returns[1], recent_best)
+        newest = self._newest_policy(result.actor_critic, scales)
+        replaced = not exploring and self._takes_over(batch, result.returns)
         state = state._replace(policy=newest if replaced else state.policy)
         if exploring or not self.curious or self.is_early:  # or it was a side branch, for `predict`
             state = state._replace(actor_critic=result.actor_critic, behaviour=newest)
@@ -233,32 +179,49 @@ class Learner:
         self.learned_from = self.experience.count
         self._charge(batch, result)
 
+    def _takes_over(self, batch: Batch, returns: np.ndarray) -> bool:
+        """The model has no say where it would judge an incumbent that real steps have not tried."""
+        accepted = [one.step for one in self.rounds if one.replaced_policy]
+        if self.anchor or not accepted or self.budget.real >= MAX_TENURE * max(accepted[-1], 1):
+            return True
+        # Beside the chance of a termination, the model's small differences mean little.
+        slight = SLIGHT_LOSS * batch.scales.stake * batch.episode_length
+        recent_best = max(one.imagined_return for one in self.rounds[-3:])
+        return passes(returns[0] + slight, returns[1], recent_best)
+
     def _charge(self, batch: Batch, result: RoundResult) -> None:
-        planning = self.updates[1] * self.config.horizon * ROLLOUTS
+        planning = self.updates[1] * self.settings.horizon * ROLLOUTS
         self.budget.imagined += planning + result.returns.size * int(batch.episode_length)
 
     def require_model(self) -> None:
         """Learn the model and the critic anew if a migrated save has none. The actor stays."""
         state = self.train_state
-        if state is None or state.model.dynamics.updates:
-            return
-        batch = self.batch()
-        hyper = batch.hyper._replace(actor_rate=0.0, curiosity=0.0, reward_weight=1.0)
+        if state is not None and not state.model.dynamics.updates:
+            self.train_state = self._caught_up(state, actor_rate=0.0)
+
+    def _caught_up(self, state: TrainState, **hyper: float) -> TrainState:
+        """After as many rounds as new networks have missed, within reason."""
+        if not self.rounds:
+            return state
+        state = self.with_masks(state) if (self.experience.masks == 0).any() else state
+        batch, config = self.batch(state), self.config_of(state.encoding)
+        changed = batch.hyper._replace(curiosity=0.0, reward_weight=1.0, **hyper)
         for _ in range(min(len(self.rounds), MAX_OVERDUE_ROUNDS)):
-            (result,) = run_round(self.config, [batch._replace(hyper=hyper)], *self.updates)
+            (result,) = run_round(config, [batch._replace(hyper=changed)], *self.updates)
             batch = batch._replace(params=result.params, actor_critic=result.actor_critic)
             self._charge(batch, result)
-        self.train_state = TrainState(batch.params, batch.scales, batch.actor_critic, *state[3:])
+        return TrainState(batch.params, batch.scales, batch.actor_critic, *state[3:])
 
 
 def learn_round(learners: Sequence[Learner]) -> None:
     """One learning round for each learner. Those of the same shape share a compiled call."""
     groups = defaultdict(list)
     for learner in learners:
-        learner.require_model()
-        groups[learner.config, *learner.updates].append(learner)
-    for (config, *updates), group in groups.items():
-        batches = [learner.batch() for learner in group]
-        results = run_round(config, batches, *updates)
-        for learner, batch, result in zip(group, batches, results, strict=True):
-            learner.update(batch, result)
+        with one_blas_thread():
+            batch = learner.batch(state := learner.starting_state())
+        shape = learner.config_of(state.encoding), jax.tree.structure(batch), *learner.updates
+        groups[shape].append((learner, state, batch))
+    for (config, _, *updates), group in groups.items():
+        results = run_round(config, [batch for *_, batch in group], *updates)
+        for (learner, state, batch), result in zip(group, results, strict=True):
+            learner.update(state, batch, result)

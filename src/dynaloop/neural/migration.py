@@ -10,8 +10,10 @@ import numpy as np
 
 from dynaloop.models.ensemble.network import Perceptron
 from dynaloop.models.ensemble.state import Trained
-from dynaloop.neural.learner import Learner, Round
+from dynaloop.neural.experience import UNKNOWN, Experience, OpenEpisode, Source
+from dynaloop.neural.learner import Learner
 from dynaloop.neural.settings import NeuralSettings
+from dynaloop.neural.train_state import Round
 from dynaloop.planning.actor_critic import PolicyParams
 
 # Format 1 wrote its defaults out, and they stand for today's.
@@ -26,6 +28,15 @@ def upgraded(header: Mapping[str, Any]) -> Mapping[str, Any]:
     return {**header, "settings": NeuralSettings().model_dump() | chosen}
 
 
+def take_over_experience(
+    header: Mapping[str, Any], arrays: Mapping[str, np.ndarray], experience: Experience
+) -> None:
+    experience.add_episodes(arrays["steps"], Source.AGENT, UNKNOWN)
+    if not header["experience"]["between_episodes"]:
+        rewards = experience.table[header["experience"]["episode_start"] :, -3]
+        experience.open[0] = OpenEpisode(experience.count - 1, len(rewards), float(rewards.sum()))
+
+
 def take_over_policy(
     header: Mapping[str, Any], arrays: Mapping[str, np.ndarray], learner: Learner
 ) -> None:
@@ -34,11 +45,14 @@ def take_over_policy(
         learner.rounds.append(Round(*found))
     if not learner.rounds:
         return
-    name, config = "early" if "early_round" in header else "knowledge", learner.config
+    name, config = (
+        "early" if "early_round" in header else "knowledge",
+        learner.config_of(learner.plain),
+    )
     old = PolicyParams(*(arrays[f"{name}.policy.{field}"] for field in PolicyParams._fields))
     width = learner.settings.policy_width or (128 if config.states + config.actions > 13 else 64)
     narrow = Perceptron((config.states, width, width, config.actions))
-    state = learner.initial_state(scales := learner.fit_normaliser())
+    scales = (state := learner.initial_state(learner.plain)).scales
     # Today's actor may be wider. Its extra units feed nothing at first, so the actions stay.
     weights = state.policy.weights.copy()
     pairs = zip(config.actor.layers(weights), narrow.layers(old.weights), strict=True)

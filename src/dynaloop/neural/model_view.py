@@ -6,36 +6,37 @@ from typing import Any, NamedTuple, Self
 import gymnasium as gym
 import numpy as np
 
-from dynaloop.agents.conventions import Conventions
-from dynaloop.agents.masks import flags
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.protocols import Array
+from dynaloop.core.spaces import numbers_of
+from dynaloop.data.datasets import batch_rows
 from dynaloop.models.base import BaseModel
-from dynaloop.models.ensemble.dynamics import DynamicsModel
-from dynaloop.models.ensemble.network import symexp
 from dynaloop.models.env import ModelEnv, time_limited
-from dynaloop.neural.acting import Actor, read_rows
-from dynaloop.neural.compilation import compiled_context, single_precision
+from dynaloop.models.rollout import imagined_return
+from dynaloop.neural.acting import Actor, Past, states_after
+from dynaloop.neural.compilation import compiled_context
+from dynaloop.neural.given_model import GivenModel
 from dynaloop.neural.learner import Learner
-from dynaloop.planning.actor_critic import VALUE_KNEE
-from dynaloop.planning.mppi import MPPI
 
 
 class Prediction(NamedTuple):
-    """One imagined step, as the mean over the ensemble.
+    """One imagined step, as the mean over the ensemble. For a batch, each field is stacked.
 
     Attributes:
         disagreement: The members' standard deviation, for each number of the flat observation.
     """
 
     observation: Any
-    reward: float
-    termination_chance: float
+    reward: Any
+    termination_chance: Any
     disagreement: np.ndarray
 
 
 class LearnedModel(BaseModel):
-    """Its steps are charged to the agent's imagined budget."""
+    """Its steps are charged to the agent's imagined budget.
+
+    Its state is the flat observation, and then whatever the agent remembers.
+    """
 
     def __init__(self, learner: Learner) -> None:
         learner.require_functions()
@@ -45,100 +46,146 @@ class LearnedModel(BaseModel):
                 "There is no model before the first learning round. "
                 "Call learn() or remember(), or plan() after steps of your own."
             )
-        self._learner, self._scales, self._members = learner, known.scales, slice(None)
-        weights = known.model.dynamics.weights, known.model.objective.weights
-        self._model = DynamicsModel.of(learner.config, single_precision(known.scales), *weights)
+        self.learner, self.known, self._members = learner, known, slice(None)
+        self._scales, self._encoding = known.scales, known.encoding
+        self._model = learner.dynamics(known)
         self._starts = learner.experience.steps(learner.experience.episode_starts()).state
 
     @property
     def sizes(self) -> tuple[int, int]:
-        actions = self._learner.actions
-        return self._learner.observations.size, 1 if actions.discrete else actions.size
+        return self.learner.observations.size, self.learner.actions.count
 
     @property
     def starts(self) -> np.ndarray:
         return self._starts
 
     def member(self, rng: np.random.Generator) -> Self:
-        one, index = copy(self), int(rng.integers(self._learner.config.members))
+        one, index = copy(self), int(rng.integers(self.learner.settings.members))
         one._members = slice(index, index + 1)
         return one
 
-    def _normalised(self, state: Array, action: Array, *following: Array) -> list[np.ndarray]:
-        states = [
-            (each - self._scales.centre) / self._scales.spread for each in (state, *following)
-        ]
-        rows = states[0], self._learner.actions.from_rows(action), *states[1:]
-        return [each.astype(np.float32) for each in rows]
+    def _encoded(self, state: Array) -> np.ndarray:
+        flat, memory = np.split(state, [self._encoding.observed], axis=-1)
+        return np.concatenate([self._encoding.present(flat), memory], axis=-1)
+
+    def _decoded(self, encoded: np.ndarray) -> np.ndarray:
+        memory = encoded[..., self._encoding.present_size :]
+        return np.concatenate([self._encoding.flat(encoded), memory], axis=-1)
+
+    def normalised(self, encoded: np.ndarray) -> np.ndarray:
+        return ((encoded - self._scales.centre) / self._scales.spread).astype(np.float32)
+
+    def _rows(self, action: Array) -> np.ndarray:
+        return self.learner.actions.from_numbers(action).astype(np.float32)
+
+    def observe(self, state: Array | None, action: Array | None, observation: Array) -> Array:
+        encoding = self._encoding
+        if not encoding.history:
+            return observation
+        if state is None:
+            return self._decoded(encoding.start(observation))
+        step = self._encoded(state), self._rows(action), encoding.present(observation)
+        return self._decoded(encoding.following(*step))
 
     def _step_each(self, state: Array, action: Array, noise: Array) -> np.ndarray:
-        state, action = self._normalised(state, action)
-        following = self._model.step(state, action, noise)[self._members]
-        self._learner.budget.imagined += len(state)
-        return self._scales.centre + self._scales.spread * following
+        """Each member's next state."""
+        if np.ndim(noise):  # one for each flat column, of which a count uses its first
+            noise = noise[..., self._encoding.columns[1] <= 0]
+        following = self._model.step(
+            self.normalised(self._encoded(state)), self._rows(action), noise
+        )
+        self.learner.budget.imagined += len(state)
+        return self._scales.centre + self._scales.spread * following[self._members]
 
     def step(self, state: Array, action: Array, noise: Array = 0.0) -> tuple[Array, Array]:
-        following = self._step_each(state, action, noise).mean(axis=0)
-        return following, following
+        following = self._decoded(self._step_each(state, action, noise).mean(axis=0))
+        return following, following[:, : self._encoding.observed]
+
+    def allowed(self, observation: Array) -> np.ndarray | None:
+        """The action mask that is expected with each row. None if the agent has met none."""
+        return self._model.allowed(self.normalised(self._encoding.start(observation)))
 
     def objective(
         self, observation: Array, action: Array, next_observation: Array, time: int
     ) -> tuple[Array, Array, Array]:
         """The `Objective` that the agent learned, or was handed."""
-        scales = self._scales
+        scales, encoding = self._scales, self._encoding
+        state, action = encoding.start(observation), self._rows(action)
+        following = self.normalised(
+            encoding.following(state, action, encoding.present(next_observation))
+        )
         with compiled_context():  # for a function of the user's
-            step = self._normalised(observation, action, next_observation)
-            reward, ends = np.array(self._model.outcome(*step), float)
-        return scales.reward_centre + scales.reward_spread * reward, ends, np.zeros(len(ends))
+            reward, ends = np.array(
+                self._model.outcome(self.normalised(state), action, following), float
+            )
+        beyond = np.maximum(-self.learner.limits.room(next_observation), 0).sum(axis=1)
+        return scales.reward_centre + scales.reward_spread * reward, ends, beyond
+
+    def _expected(self, flat: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The next observations from these starts, and the members' disagreement."""
+        each = self._step_each(self.observe(None, None, flat), action, 0.0)
+        return self._encoding.flat(each.mean(axis=0)), self._encoding.flat(each).std(axis=0)
 
     def predict(self, observation: Any, action: Any) -> Prediction:
-        """What the model expects one action to bring."""
-        state = self._learner.observations.flat(observation)[None]
-        each = self._step_each(state, [action], 0.0)
-        reward, ends, _ = self.objective(state, [action], each.mean(axis=0), 0)
-        expected = self._learner.observations.restore(each.mean(axis=0)[0])
-        return Prediction(expected, float(reward[0]), float(ends[0]), each.std(axis=0)[0])
+        """What the model expects an action to bring, or each of a batch. It knows of no past."""
+        observations, space = self.learner.observations, self.learner.actions.space
+        flat, batched = observations.rows(observation)
+        try:
+            numbers = (
+                batch_rows("actions", space, action) if batched else [numbers_of(space, action)]
+            )
+            numbers = np.reshape(numbers, (len(flat), self.learner.actions.count))
+        except (IndexError, KeyError, TypeError, ValueError):
+            raise DynaloopError(
+                f"Cannot apply {action!r:.80}. Give one from {space} for each observation."
+            ) from None
+        expected, disagreement = self._expected(flat, numbers)
+        reward, ends, _ = self.objective(flat, numbers, expected, 0)
+        if batched:
+            return Prediction(observations.restore(expected), reward, ends, disagreement)
+        return Prediction(
+            observations.restore(expected[0]), float(reward[0]), float(ends[0]), disagreement[0]
+        )
+
+    def imagined_return(self, starts: np.ndarray, steps: int) -> float:
+        """That of the agent's deterministic policy, from flat observations."""
+        actor, encoding, past = Actor(self.learner), self._encoding, None
+
+        def act(flat: np.ndarray) -> np.ndarray:
+            nonlocal past
+            states = states_after(past, encoding, flat, None)
+            preferred = actor.preference(self.known.policy, encoding, states)
+            past = Past(
+                states, actor.sample(preferred, None, self._model.allowed(self.normalised(states)))
+            )
+            return self.learner.actions.exact_numbers(past.actions)
+
+        return imagined_return(self, self.objective, act, starts, steps)
 
     def as_env(self, max_episode_steps: int | None = None) -> gym.Env:
         """Episodes begin where real ones did, and by default are as long."""
-        learner = self._learner
+        learner = self.learner
         usual = learner.episode_limit or learner.experience.longest_episode()
         spaces = learner.actions.space, learner.observations.space
         env = ModelEnv(self, self.objective, self.starts, *spaces)
+        if self.known.model.masks is not None:
+            env.masks = self.allowed
         return time_limited(env, max_episode_steps, usual)
 
 
-class GuidedPlanner(MPPI):
-    """A short search around the actor's actions, with the critic for what lies beyond."""
+class UsersModel(LearnedModel):
+    """The dynamics that the user handed over, with the objective that the agent learned."""
 
-    def __init__(self, learner: Learner, conventions: Conventions, **settings: Any) -> None:
-        model, self._conventions, self._config = LearnedModel(learner), conventions, learner.config
-        self._known: Any = learner.newest_state()
-        self._actor, self._gamma = Actor(learner), learner.settings.gamma
-        usual: dict[str, Any] = {"guide": self._guide, "value": self._value, "gamma": self._gamma}
-        usual |= {"horizon": 3, "samples": 32, "iterations": 1}
-        spaces = learner.observations.space, learner.actions.space
-        super().__init__(model, model.objective, *spaces, **(usual | settings))
+    def __init__(self, learner: Learner) -> None:
+        super().__init__(learner)
+        self._given = GivenModel(learner.own_parts["model"])
 
-    def _guide(self, rows: np.ndarray) -> np.ndarray:
-        return self._actor.choose(self._known.policy, rows, None, ())
+    def observe(self, state: Array | None, action: Array | None, observation: Array) -> Array:
+        return self._given.observe(state, action, observation)
 
-    def _value(self, rows: np.ndarray) -> np.ndarray:
-        config, scales = self._config, self._known.scales
-        critic = config.critic.layers(self._known.actor_critic.target_critic)
-        step = (rows - scales.centre) / scales.spread, self._actions.from_rows(self._guide(rows))
-        value = symexp(config.critic_output(critic, *step), VALUE_KNEE) * scales.value_spread
-        return value * scales.reward_spread + scales.reward_centre / (1 - self._gamma)
+    def step(self, state: Array, action: Array, noise: Array = 0.0) -> tuple[Array, Array]:
+        self.learner.budget.imagined += len(action)
+        return self._given.step(state, action, noise + np.zeros((len(action), self.sizes[0])))
 
-    def predict(
-        self,
-        observation: Any,
-        state: Any = None,
-        episode_start: Any = None,
-        deterministic: bool = False,
-        action_masks: Any = None,
-    ) -> tuple[Any, Any]:
-        masks = read_rows(self._observations, self._conventions, observation, action_masks)[2]
-        allowed = [np.ones(self._actions.size, bool) if m is None else flags(m) for m in masks]
-        observation = self._conventions.in_world_units(observation)
-        return super().predict(observation, state, episode_start, deterministic, allowed)
+    def _expected(self, flat: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.step(self.observe(None, None, flat), action)[1], np.zeros(flat.shape)

@@ -1,7 +1,7 @@
 """A neural agent as a JSON header and named arrays."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import jax
@@ -9,10 +9,12 @@ import numpy as np
 
 from dynaloop.core.budget import Budget
 from dynaloop.neural import migration
+from dynaloop.neural.experience import OpenEpisode
 from dynaloop.neural.exploration import Noise
-from dynaloop.neural.learner import EarlyRound, Learner, Round, TrainState
+from dynaloop.neural.learner import Learner
+from dynaloop.neural.train_state import EarlyRound, Round, TrainState
 
-_EXPERIENCE = ("earlier", "between_episodes", "episode_start", "set_aside")
+_EXPERIENCE = ("earlier", "set_aside")
 _LEARNER = ("curious", "learned_from", "episode_limit")
 
 
@@ -21,7 +23,7 @@ def pack(
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     learner.catch_up()
     experience, early = learner.experience, learner.early
-    header = {
+    header: dict[str, Any] = {
         "format": 2,
         "functions": sorted(functions + learner.missing),
         "budget": asdict(learner.budget),
@@ -29,15 +31,22 @@ def pack(
         "noise": [noise.level, noise.rng.bit_generator.state],
         "experience": {name: getattr(experience, name) for name in _EXPERIENCE},
         "learner": {name: getattr(learner, name) for name in _LEARNER},
+        "anchor": learner.anchor,
+        "reviewed_at": learner.reviewed_at,
+        "open_episode": experience.open.get(0),
+        "encodings": {},
     }
     arrays = {
         "steps": experience.table,
+        "notes": experience.notes,
         "episodes": np.array(experience.finished).reshape(-1, 3),
         "noise": noise.components,
     }
     if early is not None:
         header["early_round"] = early[1:]
     for name, known in (("knowledge", learner.train_state), ("early", early and early.train_state)):
+        if known is not None:
+            header["encodings"][name] = known.encoding.counts, known.encoding.history
         for path, array in jax.tree.leaves_with_path(known):
             arrays[name + jax.tree_util.keystr(path)] = np.asarray(array)
     return header, arrays
@@ -54,9 +63,12 @@ def unpack(
         return arrays[name]
 
     def train_state(name: str) -> TrainState:
+        counts, history = header["encodings"][name]
+        encoding = replace(learner.plain, counts=tuple(map(tuple, counts)), history=int(history))
+        state = learner.initial_state(encoding)
         return jax.tree.map_with_path(
             lambda path, expected: like(name + jax.tree_util.keystr(path), expected),
-            learner.initial_state(learner.fit_normaliser()),
+            learner.with_masks(state) if f"{name}.model.masks.weights" in arrays else state,
         )
 
     experience = learner.experience
@@ -65,7 +77,17 @@ def unpack(
     limit = learner.episode_limit
     vars(learner).update({name: header["learner"][name] for name in _LEARNER})
     learner.episode_limit = limit or learner.episode_limit
-    experience.extend(arrays["steps"])
+    if header["format"] == 1:
+        migration.take_over_experience(header, arrays, experience)
+    else:
+        experience.extend(arrays["steps"], arrays["notes"])
+        experience.open = {0: OpenEpisode(*own)} if (own := header["open_episode"]) else {}
+        learner.anchor, learner.reviewed_at = float(header["anchor"]), int(header["reviewed_at"])
+    last_rows = [episode.last_row for episode in experience.open.values()]
+    if (experience.notes[:, 0] >= np.arange(experience.count)).any() or max(
+        last_rows, default=-1
+    ) >= experience.count:
+        raise ValueError("its episodes do not match its steps")
     experience.finished = [(int(e), int(n), r) for e, n, r in arrays["episodes"].tolist()]
     vars(experience).update({name: header["experience"][name] for name in _EXPERIENCE})
     noise.components = like("noise", noise.components)

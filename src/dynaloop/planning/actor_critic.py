@@ -10,6 +10,7 @@ from dynaloop.models.ensemble.network import Layers, Perceptron, symlog
 from dynaloop.models.ensemble.state import EnsembleConfig, Trained
 from dynaloop.models.rollout import namespace
 
+LIMIT_COST = 30.0  # in spreads of the reward, for each spread beyond a limit
 VALUE_KNEE = 4.0  # values turn logarithmic beyond about a horizon of rewards one spread away
 
 
@@ -17,7 +18,6 @@ VALUE_KNEE = 4.0  # values turn logarithmic beyond about a horizon of rewards on
 class StaticConfig(EnsembleConfig):
     """Everything that is fixed at compile time, for the model and for planning in it."""
 
-    discrete: bool
     policy_width: int
     horizon: int
 
@@ -27,36 +27,23 @@ class StaticConfig(EnsembleConfig):
 
     @property
     def critic(self) -> Perceptron:
-        inputs = self.states if self.discrete else self.states + self.actions
-        outputs = 1 + self.actions if self.discrete else 1
+        """Amounts are among its inputs, and each value of a choice has an output of its own."""
+        inputs, outputs = self.states + len(self.layout.intervals), 1 + sum(self.layout.choices)
         return Perceptron((inputs, self.policy_width, self.policy_width, outputs), layer_norm=True)
 
     def preference(self, actor: Layers, state: Array) -> Array:
-        """The actor's output: logits of discrete actions, or continuous ones before their tanh."""
+        """The actor's output: amounts before their tanh, and the logits of choices."""
         return self.actor.apply(actor, symlog(state))
 
-    def mean_action(self, preferred: Array) -> Array:
-        """Each discrete action's chance, or continuous ones in [-1, 1]."""
-        xp = namespace(preferred)
-        if not self.discrete:
-            return xp.tanh(preferred)
-        chance = xp.exp(preferred - preferred.max(axis=-1, keepdims=True))
-        return chance / chance.sum(axis=-1, keepdims=True)
-
-    def action(self, mean: Array, noise: Array) -> Array:
-        """One-hot, or in [-1, 1]. Without noise it is the deterministic policy's."""
-        xp = namespace(mean)
-        if self.discrete:
-            return xp.eye(self.actions, dtype=mean.dtype)[(mean + 3 * noise).argmax(-1)]
-        return xp.clip(mean + noise, -1, 1)
+    def mean_action(self, actor: Layers, state: Array, allowed: Array | None) -> Array:
+        return self.layout.mean(self.layout.restricted(self.preference(actor, state), allowed))
 
     def critic_output(self, critic: Layers, state: Array, action: Array) -> Array:
         """Q(state, action) before `symexp`."""
-        if self.discrete:
-            heads = self.critic.apply(critic, symlog(state))
-            return heads[..., 0] + 0.2 * (heads[..., 1:] * action).sum(-1)
-        inputs = namespace(state).concatenate([symlog(state), action], axis=-1)
-        return self.critic.apply(critic, inputs)[..., 0]
+        xp = namespace(state)
+        amounts, choices = xp.split(action, [len(self.layout.intervals)], axis=-1)
+        heads = self.critic.apply(critic, xp.concatenate([symlog(state), amounts], axis=-1))
+        return heads[..., 0] + 0.2 * (heads[..., 1:] * choices).sum(-1)
 
 
 class ActorCritic(NamedTuple):

@@ -10,10 +10,12 @@ from pydantic import Field
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.protocols import Array, Model, Objective
 from dynaloop.core.settings import Seed, Settings
+from dynaloop.core.spaces import structured
+from dynaloop.models.actions import Actions
 from dynaloop.models.base import BaseModel
 from dynaloop.models.cost import Cost, CostObjective, QuadraticCost
+from dynaloop.models.observations import Observations
 from dynaloop.models.rollout import Act, rollout
-from dynaloop.models.spaces import Actions, Observations
 
 SHARPNESS = 3.0  # a plan's weight grows by this power of e for each deviation of the returns
 MAX_PLANNED_NUMBERS = 10**8
@@ -92,7 +94,7 @@ class MPPI:
         self.observation_space, self.action_space = observation_space, action_space
         self._observations, self._actions = Observations(observation_space), Actions(action_space)
         self.settings = chosen = MPPISettings.checked(settings)
-        sizes = self._observations.size, 1 if self._actions.discrete else self._actions.size
+        sizes = self._observations.size, self._actions.count
         if isinstance(model, BaseModel) and model.sizes != sizes:
             raise DynaloopError(
                 f"The model's observation and action hold {model.sizes} numbers, but the spaces "
@@ -119,52 +121,60 @@ class MPPI:
         action_masks: Any = None,
     ) -> tuple[Any, Any]:
         """The action for one observation or a batch. Pass the state back at the next step."""
-        rows, batched = self._observations.rows(observation)
-        size = self._actions.size
+        rows, batched, allowed = self._read(observation, action_masks)
         fresh = np.broadcast_to(state is None or np.asarray(episode_start, bool), len(rows))
         if not fresh.all() and len(state) != len(rows):
             raise DynaloopError("The state is of another batch. Pass the last call's, or None.")
-        allowed = np.ones(size) if action_masks is None else action_masks
-        allowed = np.atleast_2d(np.asarray(allowed, bool))
-        if allowed.shape not in ((1, size), (len(rows), size)) or not allowed.any(1).all():
-            raise DynaloopError(f"Give action_masks {size} flags, of which at least one is true.")
-        allowed = np.broadcast_to(allowed, (len(rows), size))
         state = [
             self._decide(rows[[index]], None if fresh[index] else state[index], allowed[index])
             for index in range(len(rows))
         ]
         actions = np.concatenate([episode.action for episode in state])
-        return actions if batched else actions[0], state
+        return structured(self.action_space, actions if batched else actions[0]), state
 
-    def _decide(self, seen: np.ndarray, last: _Episode | None, allowed: np.ndarray) -> _Episode:
+    def _read(self, observation: Any, masks: Any) -> tuple[np.ndarray, bool, list[Any]]:
+        """Flat rows, whether they were a batch, and a mask or None for each."""
+        rows, batched = self._observations.rows(observation)
+        if masks is None:
+            return rows, batched, [None] * len(rows)
+        size, allowed = self._actions.layout.mask_size, np.atleast_2d(np.asarray(masks, bool))
+        if allowed.shape not in ((1, size), (len(rows), size)) or not allowed.any(1).all():
+            raise DynaloopError(f"Give action_masks {size} flags, of which at least one is true.")
+        return rows, batched, list(np.broadcast_to(allowed, (len(rows), size)))
+
+    def _later_masks(self, rows: np.ndarray) -> np.ndarray | None:
+        """Those that are expected with imagined observations. A model does not tell them."""
+        return None
+
+    def _decide(self, seen: np.ndarray, last: _Episode | None, allowed: Array) -> _Episode:
         plan = np.zeros((self.settings.horizon, 1, self._actions.size))
         if last is None:
             time, state = 0, self.model.observe(None, None, seen)
         else:
             time = last.time + 1
-            state = self.model.observe(last.model_state, last.action.reshape(1, -1), seen)
+            state = self.model.observe(last.model_state, last.action, seen)
             if self.guide is None:  # a guide is a better start than the last plan
                 plan[:-1] = last.plan[1:]
-        forbidden = np.where(allowed, 0, -1e6)
         for noise in self._noise:
             plans = np.clip(plan + noise, -2, 2) if self.guide else np.clip(plan + noise, -1, 1)
-            first, weights, all_safe = self._try(state, seen, time, plans, forbidden)
+            first, weights, all_safe = self._try(state, seen, time, plans, allowed)
             plan = (weights @ plans)[:, None]
         # Near a limit, the mean of safe plans need not be safe.
         action = weights @ first if all_safe else first[weights.argmax()]
-        return _Episode(state, self._actions.to_world(action[None]), plan, time)
+        action = self._actions.layout.sample(action, 0.0, allowed)
+        return _Episode(state, self._actions.exact_numbers(action[None]), plan, time)
 
     def _try(
-        self, state: Array, seen: np.ndarray, time: int, plans: np.ndarray, forbidden: np.ndarray
+        self, state: Array, seen: np.ndarray, time: int, plans: np.ndarray, allowed: Array
     ) -> tuple[np.ndarray, np.ndarray, bool]:
         """Each plan's first action and weight, and whether all keep the limits."""
         actions, count, steps = self._actions, plans.shape[1], enumerate(plans)
 
         def act(rows: np.ndarray) -> np.ndarray:
             step, departure = next(steps)
-            wanted = departure * (3 if actions.discrete else 1) + forbidden * (step == 0)
-            wanted += actions.from_rows(self.guide(rows.copy())) if self.guide else 0
-            return actions.to_world(wanted).reshape(count, -1)
+            guided = actions.from_numbers(self.guide(rows.copy())) if self.guide else 0 * departure
+            masks = self._later_masks(rows) if step else allowed
+            return actions.exact_numbers(actions.layout.sample(guided, departure, masks))
 
         before, state = np.repeat(seen, count, axis=0), np.repeat(state, count, axis=0)
         paths = rollout(_Copying(self.model), act, before, len(plans), state)
@@ -186,4 +196,4 @@ class MPPI:
         gap = (returns[sound] - returns[sound].max()) / (returns[sound].std() + 1e-300)
         weights = np.zeros(count)
         weights[sound] = np.exp(SHARPNESS * gap)
-        return actions.from_rows(paths.actions[0]), weights / weights.sum(), not excess.any()
+        return actions.from_numbers(paths.actions[0]), weights / weights.sum(), not excess.any()

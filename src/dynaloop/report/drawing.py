@@ -18,7 +18,7 @@ REPORT = "report.html"
 _ready: list[tuple[Worker, Thread]] = []
 
 
-def _html(result: Result) -> bytes:
+def html_of(result: Result) -> bytes:
     from dynaloop.report.html import report_html
 
     return report_html(result)
@@ -59,6 +59,6 @@ def write_report(result: Result, folder: Path) -> Path:
     for worker, starting in _ready:
         starting.join()
         with suppress(Failure):  # then it is drawn here, where an error can show
-            html = worker.call(_html, replace(result, files={}))
-    write_atomically(folder / REPORT, html or _html(result))
+            html = worker.call(html_of, replace(result, files={}))
+    write_atomically(folder / REPORT, html or html_of(result))
     return folder / REPORT

@@ -40,12 +40,13 @@ class Plot:
 
 @dataclass(frozen=True)
 class Section:
-    """Plain text, then a table, then a plot. The terminal leaves out sections with a plot."""
+    """Plain text, then a table, then a picture. The terminal leaves out sections with a picture."""
 
     title: str
     text: str = ""
     table: Table | None = None
     plot: Plot | None = None
+    video: str | None = None  # an animated WebP, in base 64
 
 
 @dataclass(frozen=True)

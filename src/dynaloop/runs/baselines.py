@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
+from dynaloop.agents.adapter import PolicyAdapter
 from dynaloop.core.errors import DynaloopError
-from dynaloop.core.reuse import Fingerprint, is_importable
-from dynaloop.evaluation.policies import PolicyAdapter
-from dynaloop.worlds.naming import imported
+from dynaloop.core.reuse import Fingerprint
+from dynaloop.worlds.naming import importable_name, imported
 
 
 class GivenPolicy(str):
@@ -21,8 +21,8 @@ def _named(baseline: Any) -> str | None:
     if baseline is None or isinstance(baseline, str):
         return baseline
     is_definition = inspect.isfunction(baseline) or inspect.isclass(baseline)
-    if is_definition and is_importable(baseline):
-        return f"{baseline.__module__}:{baseline.__qualname__}"
+    if is_definition and (importable := importable_name(baseline)):
+        return importable
     name = (baseline if is_definition else type(baseline)).__name__.replace("<lambda>", "function")
     given = GivenPolicy(f"your {name} #{Fingerprint(baseline).digest[:12]}")
     given.policy = baseline

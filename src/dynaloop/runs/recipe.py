@@ -17,7 +17,7 @@ WORKFLOWS = Path(__file__).parents[1] / "workflows"
 PRESETS = WORKFLOWS / "presets"
 RECIPE_FORMAT = 1
 MAX_RECIPE_BYTES = 20_000_000
-CODE_KEYS = ("env", "baseline")  # those that may name Python code
+CODE_KEYS = ("env", "baseline", "wrap")  # those that may name Python code
 
 
 def preset_names() -> list[str]:
@@ -112,7 +112,9 @@ def read_recipe(source: PathLike) -> dict[str, Any]:
 
 
 def code_names(values: Mapping[str, Any]) -> dict[str, str]:
-    return {key: values[key] for key in CODE_KEYS if isinstance(values.get(key), str)}
+    named = {key: values[key] for key in CODE_KEYS if isinstance(values.get(key), str)}
+    wrappers = values["wrap"] if isinstance(values.get("wrap"), list) else []
+    return named | {f"wrap.{place}": name for place, name in enumerate(wrappers)}
 
 
 def refuse_code(source: PathLike, key: str, name: object, option: str | None = None) -> None:

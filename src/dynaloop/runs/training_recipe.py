@@ -51,7 +51,7 @@ class TrainingRecipe(Settings):
         configs, known, used = {}, set(type(self).model_fields), set()
         for label, table in (self.agents or {"": {}}).items():
             own = dict(table)
-            chosen = agent_class(str(own.pop("agent", self.agent)), env)
+            chosen = agent_class(str(own.pop("agent", self.agent)), env, self.settings | own)
             fields = chosen.Settings.model_fields
             shared = {n: v for n, v in self.settings.items() if n in fields and n not in own}
             known |= set(fields)

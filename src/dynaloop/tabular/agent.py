@@ -9,17 +9,22 @@ import numpy as np
 from dynaloop.agents.base import Arrays
 from dynaloop.agents.driver import Quota
 from dynaloop.agents.learning import Agent
+from dynaloop.agents.masks import Mask
+from dynaloop.agents.vector_driver import VectorDriver
 from dynaloop.core import store
 from dynaloop.core.budget import Budget
+from dynaloop.core.copies import Outcome
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.mdp import MDP
 from dynaloop.core.protocols import Episodes
 from dynaloop.core.seeds import derive_seed
 from dynaloop.core.settings import whole_number
 from dynaloop.core.spaces import Codec
+from dynaloop.data.datasets import Dataset
 from dynaloop.tabular import kernels, saving, tables
 from dynaloop.tabular.custom import CustomPlanner
 from dynaloop.tabular.drivers import Step, TabularDriver
+from dynaloop.tabular.earlier import numbered_steps
 from dynaloop.tabular.memory import Memory
 from dynaloop.tabular.model_view import LearnedModel, expected_return, require_small
 from dynaloop.tabular.predictor import Predictor
@@ -27,6 +32,7 @@ from dynaloop.tabular.scales import find_loops
 from dynaloop.tabular.settings import TabularSettings
 
 _STRUCTURE = ("model", "search_control", "expected", "initial_value")
+_OF_AN_EPISODE = ("episode_length", "episode_return")
 _PLANNING_SLICE = 100_000
 
 
@@ -38,13 +44,14 @@ class TabularAgent(Agent):
         seed: The same seed gives the same run. By default one is drawn, and kept in `seed`.
         given_model: An `MDP` to plan with, in place of a learned one.
         tensorboard_log: A folder for TensorBoard's logs of `learn`.
+        verbose: 1 prints a line now and then during `learn`.
         settings: The fields of this agent's `Settings`.
     """
 
     Settings: ClassVar[type[TabularSettings]]
     usual_steps = 50_000
     usual_episodes = 200
-    key_order_matters = False
+    is_tabular = True
     part_names, parts_have_state = ("model", "search_control"), True
 
     def __init__(
@@ -56,9 +63,10 @@ class TabularAgent(Agent):
         action_space: gym.Space | None = None,
         given_model: MDP | None = None,
         tensorboard_log: store.PathLike | None = None,
+        verbose: int = 0,
         **settings: Any,
     ) -> None:
-        super().__init__(env, seed, observation_space, action_space, tensorboard_log)
+        super().__init__(env, seed, observation_space, action_space, tensorboard_log, verbose)
         self.own_parts = {
             part: settings.pop(part)
             for part in self.part_names
@@ -78,10 +86,14 @@ class TabularAgent(Agent):
         self._custom_planner = self._planner()
         self._budget = Budget()
         self._predictor = Predictor(self.memory, self.seed)
-        conventions = self.conventions
+        self._earlier = 0  # remembered steps, which the tables count among the real ones
+        self._lane, self._other_lanes = 0, dict[int, dict[str, Any]]()
         if not self._settings.action_masks:
-            conventions.ignore_masks()
-        self._driver = None if env is None else TabularDriver(conventions, self.memory, self.seed)
+            self.conventions.ignore_masks()
+        self._connect()
+
+    def _new_driver(self) -> TabularDriver:
+        return TabularDriver(self.conventions, self.memory, self.seed)
 
     def _parameters(self, settings: TabularSettings) -> dict[str, Any]:
         parameters = settings.parameters()
@@ -120,7 +132,7 @@ class TabularAgent(Agent):
         return CustomPlanner(self.memory, parts.get("model"), parts.get("search_control"), updates)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}(seed={self.seed}, {self._settings})"
+        return f"{type(self).__name__}(seed={self.seed}, {self._settings}){self._trial_note()}"
 
     @property
     def settings(self) -> TabularSettings:
@@ -144,7 +156,7 @@ class TabularAgent(Agent):
 
     @property
     def budget(self) -> Budget:
-        self._budget.real = self.memory.count("real")
+        self._budget.real = self.memory.count("real") - self._earlier
         self._budget.imagined = self.memory.count("imagined")
         return self._budget
 
@@ -154,10 +166,54 @@ class TabularAgent(Agent):
 
     def episodes_from(self, first: int) -> Episodes:
         log = self.memory.tables.episodes[first : self.episode_count]
-        return Episodes(log["end_step"].copy(), log["length"].copy(), log["total_reward"].copy())
+        return Episodes(
+            log["end_step"] - self._earlier, log["length"].copy(), log["total_reward"].copy()
+        )
 
     def advance(self, quota: Quota, report: Callable[[], None]) -> None:
-        cast(TabularDriver, self.driver).run(quota, self._step, report)
+        if isinstance(driver := self.driver, VectorDriver):
+            return driver.run(quota, report)
+        quota = quota._replace(step=quota.step + self._earlier)
+        return cast(TabularDriver, driver).run(quota, self._step, report)
+
+    def enter_lane(self, lane: int) -> None:
+        memory, between = self.memory, dict.fromkeys(_OF_AN_EPISODE, 0)
+        self._other_lanes[self._lane] = {name: memory.count(name) for name in _OF_AN_EPISODE}
+        self._lane = lane
+        memory.set_parameters(self._other_lanes.pop(lane, between))
+
+    def abandon_episodes(self) -> None:
+        self._other_lanes.clear()
+        self.memory.set_parameters(dict.fromkeys(_OF_AN_EPISODE, 0))
+
+    def observe_copy(
+        self,
+        observation: Any,
+        mask: Mask | None,
+        action: Any,
+        outcome: Outcome,
+        next_mask: Mask | None,
+        learn: bool,
+    ) -> None:
+        self.observe(
+            observation, action, outcome.reward, outcome.observation, *outcome[2:4], next_mask
+        )
+
+    def _remember(self, dataset: Dataset) -> None:
+        memory, episodes, real = self.memory, self.episode_count, self.budget.real
+        steps = numbered_steps(dataset, memory, self.conventions.masks)
+        under_way = {name: memory.count(name) for name in _OF_AN_EPISODE}
+        memory.set_parameters(dict.fromkeys(_OF_AN_EPISODE, 0))
+        try:
+            for key, mask, action, reward, next_key, *ends in steps:
+                memory.reserve(1)
+                rows = memory.enter(key, mask), memory.enter(next_key)
+                self._step(*memory.parts, rows[0], action, reward, rows[1], *ends, False)
+        finally:
+            added = memory.count("real") - self._earlier - real
+            self._earlier += added
+            memory.tables.episodes["end_step"][:episodes] += added
+            memory.set_parameters(under_way | {"episodes": episodes})
 
     def plan(self, updates: int) -> Self:
         """Make this many planning updates without taking a real step."""
@@ -313,6 +369,7 @@ class TabularAgent(Agent):
             "model_is_given": self._model_is_given,
             "own_parts": sorted(self.own_parts),
         }
+        header |= {"earlier_steps": self._earlier} if self._earlier else {}
         return header, saving.to_arrays(self.memory)
 
     def _fill(self, header: Mapping[str, Any], arrays: Arrays) -> None:
@@ -324,4 +381,5 @@ class TabularAgent(Agent):
         self._model_is_given = bool(header["model_is_given"])
         self.memory.set_parameters(self._parameters(self._settings))
         self._budget.evaluation = int(header["evaluation_steps"])
+        self._earlier = int(header.get("earlier_steps", 0))
         saving.restore(self.memory, arrays)

@@ -7,6 +7,7 @@ import numpy as np
 
 from dynaloop.agents.copying import OwnsItsArrays
 from dynaloop.agents.masks import Mask, flags
+from dynaloop.agents.registry import MAX_TRIED
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.mdp import MDP
 from dynaloop.core.spaces import Codec
@@ -14,7 +15,6 @@ from dynaloop.tabular import kernels, tables
 from dynaloop.tabular.lookahead import Tree, empty_tree
 from dynaloop.tabular.tables import Queue, Tables, grown
 
-MAX_ACTIONS = 10_000
 MAX_DENSE_STATES = 10_000_000
 FEW_ACTIONS, FEW_PAIRS = 32, 100_000  # past both, the tables are sparse
 
@@ -23,9 +23,9 @@ class Memory(OwnsItsArrays):
     """Everything that is passed to a kernel comes from here, and has been checked here."""
 
     def __init__(self, states: Codec, actions: Codec, parameters: Mapping[str, Any]) -> None:
-        if actions.size > MAX_ACTIONS:
+        if actions.size > MAX_TRIED:
             raise DynaloopError(
-                f"The action space {actions.space} has over {MAX_ACTIONS:,} actions, too many "
+                f"The action space {actions.space} has over {MAX_TRIED:,} actions, too many "
                 "to try one by one. Wrap the environment to offer fewer."
             )
         self.states, self.actions = states, actions

@@ -2,10 +2,13 @@
 
 import importlib
 import importlib.util
+import inspect
 import os
 import pickle
+import pkgutil
+import re
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from difflib import get_close_matches
@@ -16,12 +19,13 @@ from typing import Any
 
 import cloudpickle
 import gymnasium as gym
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from dynaloop.core.action_repeat import ActionRepeat
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.extras import import_extra
-from dynaloop.core.reuse import Fingerprint
+from dynaloop.core.reuse import Fingerprint, is_importable
 from dynaloop.core.signals import require_single_env
 
 FORMS = "Give a Gymnasium id, a maze.txt, package.module:Class or file.py:Class."
@@ -139,6 +143,31 @@ def imported(name: str) -> Any:
     return found
 
 
+def _likely_package(name: str) -> str | None:
+    """An installed one that is named as the id begins, such as highway_env for highway-fast-v0."""
+    first = re.split(r"[-/_]", name.lower())[0]
+    installed = (module.name for module in pkgutil.iter_modules())
+    fitting = (own for own in installed if first in own.lower().split("_"))
+    return min(fitting, key=len, default=None)
+
+
+def importable_name(code: Any) -> str | None:
+    is_named = hasattr(code, "__qualname__") and is_importable(code)
+    return f"{code.__module__}:{code.__qualname__}" if is_named else None
+
+
+def name_of(env: Any) -> Any:
+    """A name for a class or a function that makes an environment. Anything else is unchanged."""
+    if isinstance(env, gym.Env) or not callable(env):
+        return env
+    if importable := importable_name(env):
+        return importable
+    label = re.sub(r"\W", "", getattr(env, "__name__", "factory"))
+    if (name := f"given/{label}_{Fingerprint(env).digest[:12]}-v0") not in gym.registry:
+        gym.register(name, env, order_enforce=False)
+    return name
+
+
 def env_maker(name: str) -> Callable[..., Any]:
     if ":" in name:
         source, _, attribute = name.rpartition(":")
@@ -150,18 +179,35 @@ def env_maker(name: str) -> Callable[..., Any]:
     if name.startswith("dm_control/"):
         for module in ("dm_control", "shimmy"):  # Shimmy registers the ids as it is imported
             import_extra(module, "dm-control", name)
+    if name.startswith("given/") and name not in gym.registry:
+        raise DynaloopError(
+            "That environment came from a function in an earlier Python process, which a recipe "
+            "cannot hold. Give it to dynaloop.train() again, or name it as file.py:function."
+        )
     if name not in gym.registry:
         ids = {known.lower(): known for known in gym.registry}
         ids |= {known.lower().rpartition("/")[2]: known for known in gym.registry}
         nearest = get_close_matches(name.lower(), ids, n=1)
         hint = f" Did you mean {ids[nearest[0]]!r}?" if nearest else ""
-        raise DynaloopError(f"Unknown environment {name!r}.{hint} {FORMS}")
+        package = _likely_package(name)
+        raise DynaloopError(
+            f"Unknown environment {name!r}.{hint} If a package registers it, name that too, as "
+            f"{package or 'package'}:{name}. {FORMS}"
+        )
     if ".mujoco" in str(gym.registry[name].entry_point):
         import_extra("mujoco", "mujoco", name)
     if ".box2d" in str(gym.registry[name].entry_point):
         import_extra("Box2D", "box2d", name)
     # The checker only repeats, as warnings, what the agents check and report as errors.
     return lambda **arguments: gym.make(name, **{"disable_env_checker": True, **arguments})
+
+
+def takes_render_mode(name: str) -> bool:
+    maker = env_maker(name)
+    if spec := gym.registry.get(name.rpartition(":")[2]):
+        maker = spec.entry_point if callable(spec.entry_point) else maker
+    parameters = inspect.signature(maker).parameters.values()
+    return any(each.name == "render_mode" or each.kind is each.VAR_KEYWORD for each in parameters)
 
 
 def _definition_of(name: str) -> Any:
@@ -208,16 +254,52 @@ def adopt_definitions(packed: bytes) -> None:
             setattr(sys.modules["__main__"], name.partition(":")[2].partition(".")[0], definition)
 
 
-def make_env(name: str, arguments: Mapping[str, Any], action_repeat: int | None = None) -> gym.Env:
+def _with_arrays(value: Any) -> Any:
+    """A recipe writes a NumPy array as {array = [...]}, since some worlds take no list."""
+    if not isinstance(value, dict):
+        return value
+    if list(value) == ["array"] and isinstance(value["array"], list):
+        return np.array(value["array"])
+    return {name: _with_arrays(part) for name, part in value.items()}
+
+
+def _wrapped(env: gym.Env, name: str) -> gym.Env:
+    try:
+        wrapped = imported(name)(env)
+    except (AssertionError, KeyError, TypeError) as error:
+        raise DynaloopError(
+            f"Cannot wrap the environment in {name}: {error!r:.200}. Name a wrapper that needs "
+            "only the environment, or a function of your own that takes one and gives one."
+        ) from error
+    require_single_env(wrapped)
+    return wrapped
+
+
+def make_env(
+    name: str,
+    arguments: Mapping[str, Any],
+    action_repeat: int | None = None,
+    wrap: Sequence[str] | None = None,
+) -> gym.Env:
     maker = env_maker(name)
     try:
-        env = maker(**arguments)
+        env = maker(**{name: _with_arrays(value) for name, value in arguments.items()})
     except DynaloopError:
         raise
-    except (gym.error.Error, AssertionError, KeyError, TypeError, ValueError) as error:
+    except (
+        gym.error.Error,
+        AssertionError,
+        AttributeError,
+        KeyError,
+        TypeError,
+        ValueError,
+    ) as error:
         cause = str(error).partition(" was raised from the environment creator")[0]
+        hint = " Write a NumPy array as {array = [1, 2]}." * ("'list'" in cause)
         raise DynaloopError(
-            f"Cannot make {name}: {cause.rstrip('.')}. Check what env_args passes to it."
+            f"Cannot make {name}: {cause.rstrip('.')}. Check what env_args passes to it.{hint}"
         ) from error
     require_single_env(env)
+    for wrapper in wrap or ():
+        env = _wrapped(env, wrapper)
     return env if action_repeat in (None, 1) else ActionRepeat(env, action_repeat)

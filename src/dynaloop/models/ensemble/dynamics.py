@@ -3,17 +3,19 @@
 Each learns what a least-squares trend leaves unexplained. Predicting takes NumPy or JAX arrays.
 """
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from dynaloop.core.protocols import Array
 from dynaloop.models.ensemble.descent import relative_error, surrogate_loss
 from dynaloop.models.ensemble.network import Layers, symexp, symexp_slope, symlog
 from dynaloop.models.ensemble.state import EnsembleConfig, KnownFunction, Normaliser, Steps
-from dynaloop.models.ensemble.trend import reward_features, state_features
+from dynaloop.models.ensemble.trend import reward_features, state_features, trend
 from dynaloop.models.rollout import namespace
 
 WORLD_NOISE = 1.0  # the weight of the noise in planning
@@ -26,13 +28,22 @@ class DynamicsModel(NamedTuple):
     scales: Normaliser
     dynamics: Layers
     objective: Layers
+    masks: Layers | None
 
     @classmethod
     def of(
-        cls, config: EnsembleConfig, scales: Normaliser, dynamics: Array, objective: Array
+        cls,
+        config: EnsembleConfig,
+        scales: Normaliser,
+        weights: Sequence[Array],
+        member: Array = slice(None),
     ) -> Self:
-        layers = config.dynamics.layers(dynamics), config.objective.layers(objective)
-        return cls(config, scales, *layers)
+        dynamics, objective, masks = weights
+        layers = config.dynamics.layers(dynamics[member]), config.objective.layers(objective)
+        return cls(config, scales, *layers, None if masks is None else config.masks.layers(masks))
+
+    def present(self, state: Array) -> Array:
+        return state[..., : self.config.encoding.present_size]
 
     def residual(self, state: Array, action: Array) -> tuple[Array, Array]:
         """The mean of what the trend leaves, before `symexp`, and the log of its deviation."""
@@ -43,9 +54,10 @@ class DynamicsModel(NamedTuple):
 
     def _next_state(self, state: Array, action: Array, residual: Array) -> Array:
         scales = self.scales
-        change = state_features(state, action) @ scales.state_trend
-        following = state + change + residual * scales.residual_spread
-        return namespace(state).clip(following, scales.low - 1e-3, scales.high + 1e-3)
+        change = trend(state_features, scales.state_trend, state, action)
+        present = self.present(state) + change + residual * scales.residual_spread
+        present = namespace(state).clip(present, scales.low - 1e-3, scales.high + 1e-3)
+        return self.config.encoding.following(state, action, present, scales.change_spread)
 
     def step(self, state: Array, action: Array, noise: Array) -> Array:
         """The next state. `noise` is standard normal, or 0 for the expected one."""
@@ -65,7 +77,8 @@ class DynamicsModel(NamedTuple):
 
     def _objective_outputs(self, state: Array, action: Array, next_state: Array) -> list[Array]:
         # Most rewards and terminations depend on where a step arrives, so the rest starts faint.
-        xp, change = namespace(state), symlog((next_state - state) / self.scales.change_spread)
+        xp = namespace(state)
+        change = symlog(self.present(next_state - state) / self.scales.change_spread)
         inputs = [symlog(next_state), 0.3 * action, 0.3 * change]
         output = self.config.objective.apply(self.objective, xp.concatenate(inputs, axis=-1))
         return [output[..., index] for index in range(3)]
@@ -80,30 +93,45 @@ class DynamicsModel(NamedTuple):
         if config.known_reward is not None:
             reward = self._known(config.known_reward, *step)
             return (reward - scales.reward_centre) / scales.reward_spread, ends
-        reward = reward_features(*step) @ scales.reward_trend
+        reward = trend(reward_features, scales.reward_trend, *step)
         reward += symexp(residual) * scales.reward_residual_spread
         reward = xp.clip(reward, scales.reward_low, scales.reward_high)
         final = scales.final_reward_centre + scales.final_reward_spread * xp.clip(final, -4, 4)
         return reward + ends * (final - reward), ends
 
+    def excess(self, state: Array) -> Array:
+        """How far a state is beyond the user's limits, in spreads."""
+        if self.scales.limits is None:
+            return 0.0
+        present = self.present(state)
+        return abs(present - namespace(state).clip(present, *self.scales.limits)).sum(axis=-1)
+
+    def allowed(self, state: Array) -> Array | None:
+        """The action mask that is expected in a state. It always allows something."""
+        if self.masks is None:
+            return None
+        layout, logits = self.config.layout, self.config.masks.apply(self.masks, symlog(state))
+
+        def likely(logits: Array) -> Array:
+            return (logits > 0) | (logits == logits.max(axis=-1, keepdims=True))
+
+        return likely(logits) if layout.is_joint else layout.each_choice(likely, logits)
+
     def _known(
         self, function: KnownFunction, state: Array, action: Array, next_state: Array
     ) -> Array:
         """Call a user's function of one transition, in the user's units, on every row."""
-        scales = self.scales
-        step = (
-            scales.centre + scales.spread * state,
-            scales.action_centre + scales.action_spread * action,
-            scales.centre + scales.spread * next_state,
-        )
+        scales, flat = self.scales, self.config.encoding.flat
+        before, after = (flat(scales.centre + scales.spread * each) for each in (state, next_state))
+        step = before, action, after
         rows = (each.reshape(-1, each.shape[-1]).astype("float32") for each in step)
         return namespace(state).asarray(_on_rows(function, *rows)).reshape(state.shape[:-1])
 
     def dynamics_loss(self, steps: Steps, held_out: Array) -> tuple[Array, Array]:
         """Also gives the mean error on the `held_out` steps, from which alone noise is learned."""
         scales, held_out = self.scales, held_out[..., None]
-        trend = state_features(steps.state, steps.action) @ scales.state_trend
-        target = (steps.next_state - steps.state - trend) / scales.residual_spread
+        linear = trend(state_features, scales.state_trend, steps.state, steps.action)
+        target = (self.present(steps.next_state - steps.state) - linear) / scales.residual_spread
         mean, log_noise = self.residual(steps.state, steps.action)
         error = relative_error(mean, target)
         # Errors count in units of their own scatter, so impacts cannot blur the smooth steps.
@@ -116,7 +144,7 @@ class DynamicsModel(NamedTuple):
         scales, ended = self.scales, steps.terminated
         step = steps.state, steps.action, steps.next_state
         residual, logit, final = self._objective_outputs(*step)
-        target = steps.reward - reward_features(*step) @ scales.reward_trend
+        target = steps.reward - trend(reward_features, scales.reward_trend, *step)
         error = relative_error(residual, target / scales.reward_residual_spread)
         final_target = (steps.reward - scales.final_reward_centre) / scales.final_reward_spread
         return jnp.mean(
@@ -124,6 +152,10 @@ class DynamicsModel(NamedTuple):
             + ended * surrogate_loss(final, final - final_target)
             + surrogate_loss(logit, jax.nn.sigmoid(logit) - ended)
         )
+
+    def mask_loss(self, state: Array, masks: Array) -> Array:
+        logits = self.config.masks.apply(self.masks or [], symlog(state))
+        return jnp.mean((masks >= 0) * optax.sigmoid_binary_cross_entropy(logits, masks > 0))
 
 
 def _scatter(mean: Array, log_noise: Array) -> Array:

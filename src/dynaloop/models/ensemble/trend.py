@@ -1,9 +1,13 @@
 """The part of the model that least squares can fit. It extrapolates where networks cannot."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from dynaloop.core.protocols import Array
 from dynaloop.models.rollout import namespace
+
+MAX_NUMBERS = 256  # in a state and an action, beyond which a trend costs more than the networks
 
 
 def state_features(state: Array, action: Array) -> Array:
@@ -16,6 +20,10 @@ def reward_features(state: Array, action: Array, next_state: Array) -> Array:
     xp = namespace(state)
     linear = xp.concatenate([state, action, next_state], axis=-1)
     return state_features(linear, linear * linear)
+
+
+def trend(features: Callable[..., Array], weights: Array | None, *step: Array) -> Array:
+    return 0.0 if weights is None else features(*step) @ weights
 
 
 def ridge(features: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:

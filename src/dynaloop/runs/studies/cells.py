@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from dynaloop.agents.normalisers import world_observation_space
+from dynaloop.agents.base import spaces_of
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.reuse import file_digest
 from dynaloop.core.settings import Settings
@@ -125,9 +125,9 @@ def _seeds_used(recipe: Settings) -> int:
     return getattr(recipe, "tasks", 1)
 
 
-def _observation_space(name: str, arguments: dict[str, Any]) -> Any:
-    with make_env(name, arguments) as env:
-        return world_observation_space(env)
+def _spaces(name: str, arguments: dict[str, Any], wrap: list[str] | None) -> Any:
+    with make_env(name, arguments, wrap=wrap) as env:
+        return spaces_of(env)
 
 
 class _Planner:
@@ -144,16 +144,14 @@ class _Planner:
         return self._sources(json.dumps({key: recipe[key] for key in keys}))
 
     def _space(self, described: str, sources: Sources) -> Any:
-        name, _ = world = json.loads(described)
+        name, *_ = world = json.loads(described)
         if self._worker is None:
             with sources.inputs.in_use():
-                return _observation_space(*world)
+                return _spaces(*world)
         # Making it may hang too. Its cells then say so, and the others go on.
         with suppress(Crashed):
             self._worker.call(adopt_definitions, sources.definitions, seconds=self._seconds)
-            self._last_space[name] = self._worker.call(
-                _observation_space, *world, seconds=self._seconds
-            )
+            self._last_space[name] = self._worker.call(_spaces, *world, seconds=self._seconds)
         return self._last_space.get(name)
 
     def variants(self, values: dict[str, Any], point: dict[str, Any]) -> Iterator[Variant]:
@@ -162,7 +160,7 @@ class _Planner:
         getattr(kind_module(kind), "check", lambda _: None)(recipe)
         if isinstance(recipe, TrainingRecipe):
             sources = self.sources(values := recipe.model_dump(mode="json", exclude_none=True))
-            world = json.dumps([values["env"], values["env_args"]])
+            world = json.dumps([values["env"], values["env_args"], values.get("wrap")])
             parts = list(_one_agent_each(recipe, self.space(world, sources)))
         else:
             own = recipe.model_dump(mode="json", exclude_defaults=True, exclude=NO_EFFECT)

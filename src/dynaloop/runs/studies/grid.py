@@ -149,7 +149,8 @@ def read_grid(
     merged = {key: values for key, values in own.items() if key not in fixed} | given
     for key in CODE_KEYS:
         if from_file and key not in {*overrides, *given}:
-            for name in merged.get(key, [recipe.get(key)]):
+            values = merged.get(key, [recipe.get(key)])
+            for name in (n for own in values for n in (own if isinstance(own, list) else [own])):
                 if name not in (trusted or ()):
                     refuse_code(str(source), key, name, None if trusted is None else "--env NAME")
     if "cell_timeout" in merged:

@@ -1,6 +1,5 @@
 """Sums of rewards along a Markov chain, right even where episodes last 1e30 steps."""
 
-import os
 from functools import cached_property, partial
 
 import numpy as np
@@ -9,18 +8,11 @@ from scipy.linalg import lu_solve, solve_triangular
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import bicgstab
 
-_users_variables = set(os.environ)
-from threadpoolctl import ThreadpoolController  # noqa: E402
-
-for _name in set(os.environ) - _users_variables:  # that import sets one
-    del os.environ[_name]
+from dynaloop.core.threads import one_blas_thread
 
 FEW_STATES = 64
 ITERATE_FROM = 1000  # states
 LEAST_CHANCE = 1e-300
-
-# On a busy machine, threads that wait for each other make these small products 100 times slower.
-_on_one_thread = ThreadpoolController().wrap(limits=1, user_api="blas")
 
 
 def _factorise(system: np.ndarray, termination: np.ndarray) -> None:
@@ -87,7 +79,7 @@ class Chain:
     A *loop* is a set of states that is never left: a recurrent class. One state anchors each.
     """
 
-    @_on_one_thread
+    @one_blas_thread()
     def __init__(self, moves: sparse.csr_array, termination: np.ndarray) -> None:
         _, component = connected_components(moves, connection="strong")
         self._source, self._target = moves.tocoo().coords
@@ -128,7 +120,7 @@ class Chain:
         values, failed = bicgstab(system, wanted / scale, x0=start, rtol=1e-9, maxiter=150)
         return None if failed else scale * values
 
-    @_on_one_thread
+    @one_blas_thread()
     def _total(self, reward: np.ndarray) -> np.ndarray:
         values = reward * (1 - self._free)
         for _ in range(3):

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 import gymnasium as gym
 import numpy as np
 
+from dynaloop.core.spaces import numbers_of
 from dynaloop.data.transitions import Transitions
+from dynaloop.models.observations import Observations
 
 if TYPE_CHECKING:
     from dynaloop.neural.agent import NeuralDyna
@@ -21,9 +23,7 @@ class Recorder(gym.Wrapper):
         super().__init__(env)
         self.rows: list[tuple[np.ndarray, np.ndarray, np.ndarray, int]] = []
         self._state, self._episode = np.zeros(0), 0
-
-    def _flat(self, observation: Any) -> np.ndarray:
-        return np.array(gym.spaces.flatten(self.observation_space, observation), float)
+        self._flat = Observations(env.observation_space).flat
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**options)
@@ -31,7 +31,7 @@ class Recorder(gym.Wrapper):
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        applied, outcome = np.array(action, float).ravel(), self.env.step(action)
+        applied, outcome = numbers_of(self.action_space, action), self.env.step(action)
         if len(self.rows) < MAX_RECORDED_STEPS:
             before, self._state = self._state, self._flat(outcome[0])
             self.rows.append((before, applied, self._state, self._episode))

@@ -24,6 +24,9 @@ class SeedRun:
     in_model: bool = False
     cut_episodes: int = 0  # by resuming inside them
     glitches: list[int] = field(default_factory=list)
+    violations: int | None = None
+    history: int = 0
+    video: dict[str, str] | None = None
     settings: dict[str, Any] | None = None
     save: bytes | None = None
     picture: dict[str, Any] | None = None
@@ -110,6 +113,10 @@ def summarise(runs: list[SeedRun]) -> dict[str, Any]:
     if any(run.glitches for run in runs):
         summary["glitches"] = [run.glitches for run in runs]
         summary["cautions"].append(_glitch_caution(runs))
+    if runs[0].violations is not None:
+        summary["violations"] = sum(run.violations or 0 for run in runs)
+    if any(run.history for run in runs):
+        summary["history"] = [run.history for run in runs]
     if exact := [run.exact for run in runs if run.exact]:
         summary["exact"] = {key: np.mean([each[key] for each in exact]) for key in exact[0]}
     return summary

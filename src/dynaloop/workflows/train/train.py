@@ -46,6 +46,8 @@ def _gather(training: Training, stopped: BaseException | None) -> Result:
             "milestones": curves.stored_milestones([run.milestones for run in runs]),
             "map": runs[0].picture,
         }
+        if runs[0].video:
+            result.details[label]["video"] = runs[0].video
         if runs[0].imagination:
             result.details[label]["imagination"] = runs[0].imagination
     return result

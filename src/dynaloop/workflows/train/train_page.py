@@ -165,6 +165,26 @@ def _map_section(pictures: Json) -> Section:
     )
 
 
+def _video_section(video: Json, suffix: str) -> Section:
+    title = f"The policy's first measured episode{suffix}"
+    if "webp" in video:
+        return Section(title, video=video["webp"])
+    remedy = "Without a screen, MuJoCo needs MUJOCO_GL=egl or osmesa."
+    return Section(title, f"The environment could not draw it ({video['failure']}). {remedy}")
+
+
+def _memory_section(histories: Json) -> Section:
+    return Section(
+        "Memory",
+        "The policy uses past observations and actions too. Pass the state that predict() returns "
+        "to its next call.",
+        Table(
+            ["", "steps remembered, by seed"],
+            [[a, ", ".join(map(str, n))] for a, n in histories.items()],
+        ),
+    )
+
+
 def _headline(recipe: Json, agents: Json) -> str:
     sentences, source = [], _source(agents)
     for label, agent in agents.items():
@@ -196,6 +216,9 @@ def page(summary: Json, details: Json) -> Page:
         sections.insert(0, _training_section(recipe, agents))
     if any("exact" in agent for agent in agents.values()):
         sections.append(_exact_section(agents))
+    for label, agent in details.items():
+        if video := agent.get("video"):
+            sections.append(_video_section(video, f": {label}" * (len(details) > 1)))
     sections.append(_curves_section(recipe, details))
     if pictures := {label: agent["map"] for label, agent in details.items() if agent["map"]}:
         sections.append(_map_section(pictures))
@@ -209,7 +232,14 @@ def page(summary: Json, details: Json) -> Page:
     notes = ["Summed over seeds."] * (recipe["seeds"] > 1)
     if (repeat := recipe.get("action_repeat", 1)) > 1:
         notes.append(f"Each step is one decision, held for {repeat} steps of {recipe['env']}.")
+    for label, agent in agents.items():
+        if "violations" in agent:
+            notes.append(
+                f"{agent['violations']:,} of {label}'s real steps ended beyond the limits."
+            )
     sections.append(budget_section(budgets, " ".join(notes)))
+    if remembering := {label: a["history"] for label, a in agents.items() if "history" in a}:
+        sections.append(_memory_section(remembering))
     alone = next(iter(agents.values())) if len(agents) == 1 else {}
     title = recipe.get("title") or f"{', '.join(agents)} on {recipe['env']}"
     title += " (stopped early)" * summary["stopped_early"]

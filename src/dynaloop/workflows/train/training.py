@@ -4,15 +4,16 @@ import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, cast
 
 import gymnasium as gym
 import numpy as np
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from dynaloop.agents.checkpoint import Checkpoint
 from dynaloop.agents.driver import Quota
 from dynaloop.agents.logger import tensorboard_writer
+from dynaloop.core.errors import DynaloopError
 from dynaloop.core.protocols import NEVER, Progress
 from dynaloop.core.seeds import derive_seed
 from dynaloop.evaluation import curves
@@ -27,8 +28,9 @@ from dynaloop.tabular.agent import TabularAgent
 from dynaloop.workflows.train.held_out import Recorder, imagination
 from dynaloop.workflows.train.seed_runs import SeedRun
 from dynaloop.workflows.train.value_map import value_map
+from dynaloop.workflows.train.video import Camera
 from dynaloop.worlds.known import known_masks, known_model_or_none
-from dynaloop.worlds.naming import make_env
+from dynaloop.worlds.naming import importable_name, make_env, takes_render_mode
 
 if TYPE_CHECKING:
     from dynaloop.neural.agent import NeuralDyna
@@ -38,10 +40,17 @@ if TYPE_CHECKING:
 MAX_EXACT_STATES = 50_000
 
 
+def _wrapper_names(wrap: Any) -> list[Any] | None:
+    names = wrap if isinstance(wrap, list | tuple) else [] if wrap is None else [wrap]
+    return [importable_name(each) or each for each in names] or None
+
+
 class TrainSettings(TrainingRecipe):
     baseline: Baseline = None
     steps: int | None = Field(None, ge=1, lt=2**62)
     action_repeat: int | None = Field(None, ge=1, le=1000)
+    wrap: Annotated[list[str] | None, BeforeValidator(_wrapper_names)] = None
+    video: bool | None = None
     training_episodes: int | None = Field(None, ge=1, lt=2**62)
     episodes: int | None = Field(None, ge=0, le=MAX_EPISODES)
     max_episode_steps: int | None = Field(None, ge=1, lt=2**62)
@@ -50,7 +59,9 @@ class TrainSettings(TrainingRecipe):
     tensorboard: bool | None = None
 
     def new_env(self) -> gym.Env:
-        return make_env(self.env, self.env_args, self.action_repeat)
+        draws = self.video and takes_render_mode(self.env)
+        arguments = self.env_args | ({"render_mode": "rgb_array"} if draws else {})
+        return make_env(self.env, arguments, self.action_repeat, self.wrap)
 
 
 class _Seed(NamedTuple):
@@ -71,6 +82,10 @@ class Training:
         self.first_env = recipe.new_env()
         for policy in (self.baseline or {}).values():  # before any real step is spent
             require_same_spaces(policy, self.first_env)
+        if recipe.video and "rgb_array" not in self.first_env.metadata.get("render_modes", ()):
+            raise DynaloopError(
+                f"{recipe.env} cannot draw itself as an rgb_array. Leave out video."
+            )
         self._unused_envs = [self.first_env]  # a rig may open only once
         self.configs = recipe.agent_configs(self.first_env)
         usual = next(iter(self.configs.values()))[0]
@@ -93,6 +108,8 @@ class Training:
         chosen, settings = self.configs[run.label]
         with ExitStack() as stack:
             env = stack.enter_context(self._new_env())
+            if self.baseline and "baseline" in chosen.part_names:
+                settings = settings | {"baseline": next(iter(self.baseline.values()))}
             agent = chosen(env, seed=self.recipe.seed + run.index, **settings)
             if self.folder is not None:
                 checkpoint = Checkpoint(agent_path(self.folder, job), agent, self.quota)
@@ -150,6 +167,10 @@ class Training:
         episodes = agent.episodes
         run.budget += agent.budget
         run.glitches, run.in_model = agent.glitches, is_model(self.first_env)
+        run.violations, run.history = (
+            agent.violations,
+            0 if isinstance(agent, TabularAgent) else agent.history,
+        )
         run.bins = curves.binned(episodes, self.edges, bool(self.recipe.training_episodes))
         run.milestones = curves.milestones(episodes, agent.budget.real)
         if self._keeps(run) and agent.budget.real:
@@ -176,11 +197,13 @@ class Training:
     def _measure(self, run: SeedRun, agent: "AnyAgent", env: gym.Env, progress: Progress) -> None:
         chosen, settings = self.configs[run.label]
         seed, limit = agent.seed, self.recipe.max_episode_steps
-        recorder = None if run.index or isinstance(agent, TabularAgent) else Recorder(env)
-        own = Evaluator(agent, recorder or env, seed, limit, diagnose=True)
+        camera = Camera(env) if self.recipe.video and not run.index else None
+        is_recorded = not (run.index or isinstance(agent, TabularAgent))
+        recorder = Recorder(camera or env) if is_recorded else None
+        own = Evaluator(agent, recorder or camera or env, seed, limit, diagnose=True)
         if self.baseline is None:
             policies: dict[str, Any] = open_loop_policies(
-                env.action_space, derive_seed(seed, "rivals")
+                agent.action_space, derive_seed(seed, "rivals")
             )
             untrained = [
                 Evaluator(chosen(env, seed=seed, **settings), env, seed, limit, run.budget)
@@ -193,5 +216,6 @@ class Training:
         run.untrained = untrained[0].evaluation() if untrained else None
         run.rivals = {name: rival.evaluation() for name, rival in rivals.items()}
         agent.logger.record_evaluation(run.trained)
+        run.video = camera.video() if camera else None
         if recorder is not None:
             run.imagination = imagination(cast("NeuralDyna", agent), recorder, run.trained.mean)
