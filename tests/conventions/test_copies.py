@@ -110,9 +110,9 @@ def test_a_goal_that_was_changed_later_is_not_taken_up_in_silence():
     goal = np.zeros(1)
     agent = dl.Dyna(Mass(), reward=lambda o, a, n: -((o[:1] - goal) ** 2), **QUICK)
     goal += 1
-    assert copy.deepcopy(agent).learner.config == agent.learner.config
+    assert copy.deepcopy(agent).learner.own_parts == agent.learner.own_parts
     with pytest.warns(UserWarning, match="has changed since the agent was made"):
-        assert pickled(agent).learner.config != agent.learner.config
+        assert pickled(agent).learner.own_parts != agent.learner.own_parts
 
 
 @pytest.mark.parametrize("copied", [copy.deepcopy, pickled])

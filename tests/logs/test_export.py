@@ -88,7 +88,7 @@ def test_what_cannot_be_exported(tmp_path):
     for policy, file, message in (
         (tmp_path, "a.c", "no policy.json"),
         (3, "a.c", "cannot be exported"),
-        (3, "a.rs", ".py or .c"),
+        (3, "a.rs", ".py, .c or .onnx"),
     ):
         with pytest.raises(dl.DynaloopError, match=message):
             dl.export(policy, tmp_path / file)

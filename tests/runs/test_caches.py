@@ -157,7 +157,8 @@ def test_the_users_jax_cache_holds_their_programs_and_ours_a_folder_in_it(compil
 
 def config(reward):
     box = spaces.Box(-9, 9, (2,))
-    return dl.Dyna(observation_space=box, action_space=box, reward=reward).learner.config
+    learner = dl.Dyna(observation_space=box, action_space=box, reward=reward).learner
+    return learner.config_of(learner.plain)
 
 
 def paid(config):

@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium as gym
 
 from dynaloop.agents.base import spaces_of
+from dynaloop.agents.masks import KEY
 from dynaloop.core.errors import unknown
 from dynaloop.core.spaces import dimensions, is_discrete, leaves
 from dynaloop.models.actions import MAX_ACTIONS
@@ -41,6 +42,8 @@ def _needs_networks(seen: gym.Space, acted: gym.Space, given: Mapping[str, Any])
         return True
     if has_dynamics or any(given.get(name) is not None for name in NEURAL_ONLY):
         return True
+    if isinstance(seen, gym.spaces.Dict):  # a mask is no part of a state
+        seen = gym.spaces.Tuple(part for name, part in seen.items() if name != KEY)
     states, actions = (dimensions(list(leaves(space)))[2].tolist() for space in (seen, acted))
     if sum(actions) > MAX_ACTIONS or len(states) > MAX_OBSERVED // 2:
         return False

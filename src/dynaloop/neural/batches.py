@@ -17,7 +17,7 @@ from dynaloop.models.ensemble.state import Normaliser, Steps, Trained
 from dynaloop.models.observations import Observations
 from dynaloop.neural import given_model
 from dynaloop.neural.compilation import single_precision
-from dynaloop.neural.dyna import Batch, Hyperparameters
+from dynaloop.neural.dyna import Batch, Hyperparameters, trust_in
 from dynaloop.neural.experience import Experience, Source
 from dynaloop.neural.exploration import curiosity
 from dynaloop.neural.limits import Limits
@@ -25,7 +25,7 @@ from dynaloop.neural.sampling import draw_samples, overview
 from dynaloop.neural.settings import NeuralSettings
 from dynaloop.neural.structure import anchor_weight
 from dynaloop.neural.train_state import Round, TrainState
-from dynaloop.planning.actor_critic import StaticConfig
+from dynaloop.planning.actor_critic import ActorCritic, StaticConfig
 
 MAX_ACCEPTANCE_STEPS = 1000
 MODEL_DECAY, NOISE_DECAY = 0.1, 15.0
@@ -107,18 +107,21 @@ class BatchMaker:
         rng = np.random.default_rng(derive_seed(self.seed, "round", len(self.rounds)))
         modelled = self._modelled_steps(state, rng) if "model" in self.own_parts else None
         scales, masked = self._normaliser(encoding, modelled), state.model.masks is not None
-        self.anchor = anchor_weight(experience, encoding, self.actions)
-        config, shown = self.config_of(encoding), self.anchor > 0
         error = min(self.rounds[-1].model_error, 1) if self.rounds else 0
+        self.anchor = anchor_weight(experience, encoding, trust_in(error))
+        config, shown = self.config_of(encoding), self.anchor > 0
         samples = draw_samples(experience, config, scales, rng, modelled, masked, shown, error)
         weights = curiosity(
             experience.steps(overview(experience.count, self.plain)), self.settings.curiosity
         )
         self.curious = weights[0] > 0 and not shown
         # While curiosity acts, some rounds serve `predict`, whose policy seeks the reward alone.
-        if self.is_early or len(self.rounds) % 5 == 1 or shown:
-            weights = 0.0, 1.0
         chosen = self.chosen(encoding, experience.count).model_dump() | {"anchor": self.anchor}
+        if self.is_early or len(self.rounds) % 5 == 1 or shown:
+            if self.curious and not weights[1] and self.settings.curiosity == "auto":
+                # No state is worth reaching yet, so all that the two have learned is the bonus.
+                state = state._replace(actor_critic=ActorCritic.start(config, rng))
+            weights = 0.0, 1.0
         # A model that errs much on held-out steps is mostly fitting noise.
         chosen["model_decay"] = MODEL_DECAY + NOISE_DECAY * error**6
         chosen["curiosity"], chosen["reward_weight"] = weights

@@ -17,13 +17,13 @@ from dynaloop.models.ensemble.state import Normaliser
 from dynaloop.neural.acceptance import passes
 from dynaloop.neural.batches import BatchMaker
 from dynaloop.neural.compilation import compiled_context, run_round
-from dynaloop.neural.dyna import ROLLOUTS, Batch, RoundResult
+from dynaloop.neural.dyna import ROLLOUTS, Batch, RoundResult, trust_in
 from dynaloop.neural.structure import find_counts, needed_history
 from dynaloop.neural.train_state import EarlyRound, Round, TrainState
 from dynaloop.planning.actor_critic import PolicyParams
 
 MAX_OVERDUE_ROUNDS = 20
-MAX_TENURE = 2  # times the real steps at which a policy was accepted
+TENURE = 2  # times the real steps at which a policy was accepted, with no trust in the model
 SLIGHT_LOSS = 0.03  # of what is at stake in lasting an episode
 FIRST_REVIEW = 400  # steps
 
@@ -166,7 +166,7 @@ class Learner(BatchMaker):
         self._tell_of_memory(state.encoding.history)
         state = state._replace(model=result.params, scales=scales)
         newest = self._newest_policy(result.actor_critic, scales)
-        replaced = not exploring and self._takes_over(batch, result.returns)
+        replaced = not exploring and self._takes_over(batch, result)
         state = state._replace(policy=newest if replaced else state.policy)
         if exploring or not self.curious or self.is_early:  # or it was a side branch, for `predict`
             state = state._replace(actor_critic=result.actor_critic, behaviour=newest)
@@ -179,10 +179,11 @@ class Learner(BatchMaker):
         self.learned_from = self.experience.count
         self._charge(batch, result)
 
-    def _takes_over(self, batch: Batch, returns: np.ndarray) -> bool:
+    def _takes_over(self, batch: Batch, result: RoundResult) -> bool:
         """The model has no say where it would judge an incumbent that real steps have not tried."""
         accepted = [one.step for one in self.rounds if one.replaced_policy]
-        if self.anchor or not accepted or self.budget.real >= MAX_TENURE * max(accepted[-1], 1):
+        doubt, returns = 1 - trust_in(result.model_error), result.returns
+        if self.anchor or not accepted or doubt * self.budget.real >= TENURE * max(accepted[-1], 1):
             return True
         # Beside the chance of a termination, the model's small differences mean little.
         slight = SLIGHT_LOSS * batch.scales.stake * batch.episode_length

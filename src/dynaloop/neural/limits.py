@@ -16,7 +16,6 @@ from dynaloop.planning.actor_critic import PolicyParams, StaticConfig
 
 LOOKAHEAD = 10  # steps, of which the actor takes all but the first
 DEVIATIONS = 2.0  # of a step's noise, beyond the margin that planning keeps
-FAR = 1e6  # spreads
 HEADROOM = 8.0  # usual steps from a limit, within which the baseline's noise fades
 
 
@@ -77,7 +76,6 @@ def safest(
     """
     config: StaticConfig = model.config  # type: ignore[assignment]
     scales, actor = model.scales, config.actor.layers(policy.weights)
-    model = model._replace(scales=scales._replace(low=-FAR, high=FAR))  # which would hide excess
     last = normalise(last, scales)
     missed = (last.next_state - model.step(last.state, last.action, 0.0)).mean(1, keepdims=True)
     state = np.tile((state - scales.centre) / scales.spread, (len(rows), 1)).astype(np.float32)
@@ -87,7 +85,7 @@ def safest(
             extremes = (model.step(state, action, z) + missed for z in (-DEVIATIONS, DEVIATIONS))
             excess += sum(map(model.excess, extremes))
         state = model.step(state, action, 0.0) + missed
-        excess += 0.5**time * model.excess(state)
+        excess += 0.5**time * np.tanh(model.excess(state))  # wild guesses must not decide
         allowed = model.allowed(state)
         seen = (state * scales.spread + (scales.centre - policy.centre)) / policy.spread
         action = config.layout.sample(config.mean_action(actor, seen, allowed), 0.0, allowed)

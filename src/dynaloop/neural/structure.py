@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from dynaloop.models.actions import Actions
 from dynaloop.models.ensemble.dynamics import DynamicsModel
 from dynaloop.models.ensemble.encoding import Encoding
 from dynaloop.models.ensemble.network import symlog
@@ -22,11 +21,7 @@ DEPTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 MAX_REMEMBERED = 160  # numbers
 SMALL_ERROR, LARGE_ERROR = 0.01, 0.25  # of a change's variance
 LEFT_OVER = 0.3  # of an error that the past explains
-ANCHOR = 4.0
-RANDOM_SCATTER, LEAST_SCATTER = (
-    0.2,
-    0.01,
-)  # the variance of actions that follow no rule, or a strict one
+ANCHOR, LEAST_TRUST = 50.0, 0.25
 
 
 def find_counts(
@@ -125,24 +120,28 @@ def needed_history(experience: Experience, model: DynamicsModel, learned_from: i
     return depths[(left <= left.min(axis=0) + 0.1).argmax(axis=0).max()]
 
 
-def anchor_weight(experience: Experience, encoding: Encoding, actions: Actions) -> float:
+def _strictness(steps: Steps) -> float:
+    """0 for actions that ignore the state, and 1 if a rough fit explains nearly half of them."""
+
+    def bounded_mean(squares: np.ndarray, axis: int) -> np.ndarray:
+        return np.minimum(squares, np.ptp(steps.action, axis=0) ** 2).mean(axis)
+
+    error = np.median(_unexplained(_curves(steps.state), steps.action, bounded_mean), axis=0)
+    explained = 1 - error.sum() / (steps.action.var(axis=0).sum() + 1e-4)
+    return float(np.clip(3 * (explained - 0.1), 0, 1))
+
+
+def anchor_weight(experience: Experience, encoding: Encoding, trust: float) -> float:
     """How firmly to keep to the actions of a baseline or a log.
 
-    The stricter their rule, the less their steps say of other actions. The agent's own steps do.
+    The stricter their rule, the less their steps say of other actions. The agent's own steps do,
+    though against a log only as far as the model is trusted.
     """
     shown = np.flatnonzero(experience.sources != Source.AGENT)
-    share = len(shown) / experience.count
+    own = (experience.count - len(shown)) * (max(trust, LEAST_TRUST) if experience.earlier else 1)
+    share = len(shown) / (len(shown) + own)
     if len(shown) < 3 * FOLDS or share < 0.1:
         return 0.0
     steps = experience.steps(shown[:: -(-len(shown) // (2 * RECENT_STEPS))], encoding)
-    error = np.minimum(
-        _unexplained(_curves(steps.state), steps.action, np.mean).mean(axis=0),
-        steps.action.var(axis=0),
-    )
-    scatter = error @ np.where(actions.layout.is_choice, 0.5, 1) / actions.count
-    return float(
-        ANCHOR
-        * min(len(shown) / RECENT_STEPS, 1)
-        * share**2
-        * max(1 / (scatter + LEAST_SCATTER) - 1 / RANDOM_SCATTER, 0)
-    )
+    strictness = _strictness(steps) if experience.earlier else 1.0  # a baseline is a rule
+    return ANCHOR * min(len(shown) / RECENT_STEPS, 1) * share**2 * strictness
