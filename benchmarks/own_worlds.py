@@ -1,4 +1,4 @@
-"""Worlds of the kinds that users bring, each with a rule to match. None was used in tuning.
+"""Worlds of the kinds that users bring, each with a rule to match. No default was tuned on them.
 
     python benchmarks/own_worlds.py [WORLD ...] [--seeds N]
 

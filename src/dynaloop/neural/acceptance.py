@@ -21,7 +21,9 @@ def imagined_returns(
     length: Array,
     longest: Array,
 ) -> Array:
-    """Undiscounted returns in the user's units, shaped (policies, members, episodes).
+    """Undiscounted returns in the user's units, and what passing limits would take off them.
+
+    Each of the two is shaped (policies, members, episodes).
 
     `policies` is a stack, and all of them meet the same starts and the same noise. The loop runs
     for `longest` steps, a number that seeds in one batch share; only `length` of them count.
@@ -39,14 +41,15 @@ def imagined_returns(
             noise = minibatch(normal, time, *model.present(state).shape)
             next_state = model.planned_step(state, action, noise)[0]
             reward, ends = model.outcome(state, action, next_state)
-            reward -= LIMIT_COST * model.excess(next_state)
+            cost = scales.reward_spread * LIMIT_COST * model.excess(next_state) + 0 * reward
             reward = scales.reward_centre + scales.reward_spread * reward
-            return next_state, alive * (1 - ends), total + alive * reward * (time < length)
+            total += alive * jnp.stack([reward, cost]) * (time < length)
+            return next_state, alive * (1 - ends), total
 
-        first = (starts.reshape(*shape, -1), jnp.ones(shape), jnp.zeros(shape))
+        first = (starts.reshape(*shape, -1), jnp.ones(shape), jnp.zeros((2, *shape)))
         return jax.lax.fori_loop(0, longest, step, first)[2]
 
-    return jax.vmap(episode)(policies)
+    return jax.vmap(episode, out_axes=1)(policies)
 
 
 def _clearly_below(values: np.ndarray, bar: np.ndarray | float) -> bool:

@@ -78,6 +78,7 @@ class RoundResult(NamedTuple):
     params: EnsembleParams
     actor_critic: ActorCritic
     returns: Array  # imagined, of the new policy and then of the incumbent
+    limit_costs: Array  # in those episodes
     model_error: Array
     critic_error: Array
 
@@ -94,8 +95,8 @@ def learning_round(
     challenger = PolicyParams(actor_critic.average_actor, scales.centre, scales.spread)
     both = jax.tree.map(lambda *pair: jnp.stack(pair), challenger, batch.incumbent)
     episodes = batch.episode_starts, batch.normal, batch.episode_length, longest
-    returns = imagined_returns(config, model, both, *episodes)
-    return RoundResult(params, actor_critic, returns, model_error, critic_error)
+    returns, costs = imagined_returns(config, model, both, *episodes)
+    return RoundResult(params, actor_critic, returns, costs, model_error, critic_error)
 
 
 def trust_in(model_error: Array) -> Array:

@@ -24,7 +24,7 @@ from dynaloop.planning.actor_critic import PolicyParams
 
 MAX_OVERDUE_ROUNDS = 20
 TENURE = 2  # times the real steps at which a policy was accepted, with no trust in the model
-SLIGHT_LOSS = 0.03  # of what is at stake in lasting an episode
+SLIGHT_LOSS = 0.002  # of what is at stake in lasting an episode
 FIRST_REVIEW = 400  # steps
 
 
@@ -182,7 +182,7 @@ class Learner(BatchMaker):
     def _takes_over(self, batch: Batch, result: RoundResult) -> bool:
         """The model has no say where it would judge an incumbent that real steps have not tried."""
         accepted = [one.step for one in self.rounds if one.replaced_policy]
-        doubt, returns = 1 - trust_in(result.model_error), result.returns
+        doubt, returns = 1 - trust_in(result.model_error), result.returns - result.limit_costs
         if self.anchor or not accepted or doubt * self.budget.real >= TENURE * max(accepted[-1], 1):
             return True
         # Beside the chance of a termination, the model's small differences mean little.

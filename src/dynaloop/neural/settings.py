@@ -72,7 +72,7 @@ class NeuralSettings(Settings):
     def next_round(self, numbers: int, steps: int, copies: int) -> int:
         """The step count at which the round after `steps` is due, for `copies` of a world."""
         first = 50 * min(max(numbers // 4, 1), 5)
-        gap = self.round_steps or (_usual_gap(steps) if steps else first) * -(-copies // 2)
+        gap = self.round_steps or (_usual_gap(steps) if steps else first) * ((3 * copies + 3) // 4)
         return (steps // gap + 1) * gap
 
     def filled_in(self, numbers: int, steps: int) -> "NeuralSettings":
