@@ -42,6 +42,7 @@ class Copies(gym.Env, ABC):
     def __init__(self, vector: Any, observation_space: gym.Space, action_space: gym.Space) -> None:
         self.vector, self.num_envs = vector, int(vector.num_envs)
         self.observation_space, self.action_space = observation_space, action_space
+        self._batch_space = batch_space(observation_space, self.num_envs)
         layer, normalises = vector, self.has("obs_rms") or self.has("return_rms")
         while layer is not None:
             normalises |= type(layer).__name__ in _NORMALISERS
@@ -63,7 +64,7 @@ class Copies(gym.Env, ABC):
         return env
 
     def _each(self, observations: Any) -> list[Any]:
-        return list(iterate(batch_space(self.observation_space, self.num_envs), observations))
+        return list(iterate(self._batch_space, observations))
 
     def _stacked(self, actions: Sequence[Any]) -> Any:
         empty: Any = create_empty_array(self.action_space, self.num_envs)

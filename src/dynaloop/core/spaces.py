@@ -12,6 +12,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from dynaloop.core.errors import DynaloopError
 
 MAX_JOINT_ACTIONS = 256  # beyond so many combinations, masks are kept for each dimension
+NUMERIC = spaces.Box | spaces.Discrete | spaces.MultiBinary | spaces.MultiDiscrete
 _MISFIT = (TypeError, ValueError, KeyError, IndexError, OverflowError)
 
 

@@ -1,6 +1,7 @@
 """The simple policies worth beating."""
 
 from copy import deepcopy
+from functools import cached_property
 from typing import Any
 
 import gymnasium as gym
@@ -25,12 +26,16 @@ class OpenLoopPolicy:
         self.space.seed(seed)
         self._codec: Any = Codec(space, "action") if is_discrete(space) else None
 
+    @cached_property
+    def _actions(self) -> Actions:
+        return Actions(self.space)
+
     def __call__(self, observation: Any, action_masks: Mask | None = None) -> Any:
         if action_masks is None:
             return self.space.sample() if self.action is None else deepcopy(self.action)
         codec, allowed = self._codec, flags(action_masks)
         if codec is None or len(allowed) != codec.size:
-            actions = Actions(self.space)
+            actions = self._actions
             ties = 0.1 * self.space.np_random.random(actions.size) * actions.layout.is_choice
             wanted = actions.from_world(self(observation))
             return actions.to_world(actions.layout.sample(wanted, ties, allowed))

@@ -81,8 +81,7 @@ def _table(g: Graph, c: Mapping[str, Any], seen: str, masked: bool) -> str:
     found = g.ReduceMin(matches, axes=[2], keepdims=0)
     row = g.ArgMax(g.Pad(found, [0, 0, 0, 1], np.int32(1)), axis=1, keepdims=0)  # or one past all
     if not masked:
-        unknown = c["FIRST_ACTION"] if "FIRST_ACTION" in c else c["FALLBACK"]
-        return g.Gather(np.vstack([c["ACTIONS"], unknown]), row)
+        return g.Gather(np.vstack([c["ACTIONS"], c["FALLBACK"]]), row)
     ranks = g.Gather(np.vstack([c["RANKS"], np.zeros(c["ACTION_COUNT"])]), row)
     best = g.ArgMax(_allowed_scores(g, ranks, c["ACTION_COUNT"]), axis=1, keepdims=0)
     return g.Gather(c["FIRST_ACTION"] + _combinations(c["SIZES"]), best)

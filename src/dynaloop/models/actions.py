@@ -13,11 +13,17 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium import spaces
 
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.protocols import Array
-from dynaloop.core.spaces import MAX_JOINT_ACTIONS, dimensions, leaves, numbers_of, structured
+from dynaloop.core.spaces import (
+    MAX_JOINT_ACTIONS,
+    NUMERIC,
+    dimensions,
+    leaves,
+    numbers_of,
+    structured,
+)
 from dynaloop.models.rollout import namespace
 
 MAX_ACTIONS = 256
@@ -169,9 +175,8 @@ class Actions:
 
     @staticmethod
     def _checked(parts: list[gym.Space]) -> list[gym.Space]:
-        kinds = spaces.Box | spaces.Discrete | spaces.MultiBinary | spaces.MultiDiscrete
         for part in parts:
-            if not isinstance(part, kinds):
+            if not isinstance(part, NUMERIC):
                 raise DynaloopError(
                     f"Cannot act in {part}. Give the environment a Box, Discrete, MultiDiscrete or "
                     "MultiBinary action space, or a Tuple or Dict of those."

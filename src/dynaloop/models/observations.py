@@ -10,12 +10,11 @@ from gymnasium import spaces
 
 from dynaloop.core.errors import DynaloopError
 from dynaloop.core.protocols import Array
-from dynaloop.core.spaces import dimensions, is_text, leaves, structured, subspaces
+from dynaloop.core.spaces import NUMERIC, dimensions, is_text, leaves, structured, subspaces
 from dynaloop.models.rollout import namespace
 
 MAX_OBSERVED = 1024
 FEW_VALUES = 16
-_NUMERIC = spaces.Box | spaces.Discrete | spaces.MultiBinary | spaces.MultiDiscrete
 
 
 class Observations:
@@ -34,7 +33,7 @@ class Observations:
         self.space, parts = space, list(leaves(space, keep_order=True))
         numeric = [part for part in parts if not is_text(part)]
         for part in numeric or parts:
-            if not isinstance(part, _NUMERIC):
+            if not isinstance(part, NUMERIC):
                 raise DynaloopError(
                     f"Cannot learn from observations of type {type(part).__name__}. "
                     "Wrap the environment so that it gives a fixed number of numbers."

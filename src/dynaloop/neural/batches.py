@@ -115,8 +115,8 @@ class BatchMaker:
             experience.steps(overview(experience.count, self.plain)), self.settings.curiosity
         )
         self.curious = weights[0] > 0 and not shown
-        # While curiosity acts, some rounds serve `predict`, whose policy seeks the reward alone.
         chosen = self.chosen(encoding, experience.count).model_dump() | {"anchor": self.anchor}
+        # While curiosity acts, some rounds serve `predict`, whose policy seeks the reward alone.
         if self.is_early or len(self.rounds) % 5 == 1 or shown:
             if self.curious and not weights[1] and self.settings.curiosity == "auto":
                 # No state is worth reaching yet, so all that the two have learned is the bonus.
